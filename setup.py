@@ -1,0 +1,24 @@
+"""Builds the extension with CMake and ninja. Everything else is in pyproject.toml."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pybind11
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+
+class CMakeBuild(build_ext):
+    def build_extension(self, ext: Extension) -> None:
+        destination = Path(self.get_ext_fullpath(ext.name)).resolve().parent
+        options = [
+            f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={destination}",
+            f"-DPython_EXECUTABLE={sys.executable}",
+            f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
+        ]
+        subprocess.run(["cmake", "-S", ".", "-B", self.build_temp, "-G", "Ninja", *options], check=True)
+        subprocess.run(["cmake", "--build", self.build_temp, "--target", "_C"], check=True)
+
+
+setup(ext_modules=[Extension("ptr_fast._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
