@@ -1,0 +1,82 @@
+#include "tsp/greedy.h"
+
+#include <cstring>
+
+#include "tsp/neighbours.h"
+
+namespace ptr_fast::tsp {
+namespace {
+
+struct Edge {
+  uint32_t key;
+  int a, b;
+};
+
+// An unsigned key that sorts as the cost does.
+uint32_t sort_key(float cost) {
+  uint32_t bits;
+  std::memcpy(&bits, &cost, sizeof bits);
+  return bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
+class Fragments {
+ public:
+  explicit Fragments(int n) : links(n, {-1, -1}), far_end_(all_cities(n)) {}
+
+  bool is_end(int city) const { return links[city][1] < 0; }
+  bool try_join(int a, int b) {
+    if (!is_end(a) || !is_end(b) || far_end_[a] == b) return false;
+    join(links, a, b);
+    const int end_a = far_end_[a], end_b = far_end_[b];
+    far_end_[end_a] = end_b;
+    far_end_[end_b] = end_a;
+    return true;
+  }
+
+  Links links;
+
+ private:
+  std::vector<int> far_end_;
+};
+
+}  // namespace
+
+Order greedy_tour(const Problem& problem, const Deadline& deadline, double noise, Random random) {
+  const int n = problem.size();
+  Fragments fragments(n);
+  for (int city = 0; city < n; ++city) {
+    for (int to : problem.fixed[city]) {
+      if (to > city) fragments.try_join(city, to);
+    }
+  }
+  std::vector<int> ends = all_cities(n);
+  // `candidates` numbers cities by their place in `ends`.
+  const auto join_cheapest = [&](const Candidates& candidates) {
+    std::vector<Edge> edges;
+    edges.reserve(ends.size() * candidates.width());
+    for (int i = 0; i < static_cast<int>(ends.size()); ++i) {
+      if (i % 4096 == 0 && deadline.passed()) return false;
+      for (const auto [cost, j] : candidates[i]) {
+        const auto is_mutual = [&](const Candidate& back) { return back.city == i; };
+        if (ends[j] == problem.gap) continue;
+        if (j < i && std::any_of(candidates[j].begin(), candidates[j].end(), is_mutual)) continue;
+        const double factor = noise > 0 ? 1 + noise * random.uniform() : 1;
+        edges.push_back({sort_key(static_cast<float>(cost * factor)), ends[i], ends[j]});
+      }
+    }
+    sort_by_key(edges, 8, deadline);
+    if (deadline.passed()) return false;
+    bool joined = false;
+    for (const Edge& edge : edges) joined |= fragments.try_join(edge.a, edge.b);
+    return joined;
+  };
+  join_cheapest(problem.candidates);
+  do {
+    const auto is_closed = [&](int city) { return !fragments.is_end(city) || city == problem.gap; };
+    ends.erase(std::remove_if(ends.begin(), ends.end(), is_closed), ends.end());
+  } while (ends.size() > 1 && !deadline.passed() &&
+           join_cheapest(find_neighbours(problem.subset(ends), 6, 1, deadline)));
+  return order_of(fragments.links);
+}
+
+}  // namespace ptr_fast::tsp

@@ -1,0 +1,55 @@
+#include "tsp/solve.h"
+
+#include <stdexcept>
+
+#include "tsp/greedy.h"
+#include "tsp/lin_kernighan.h"
+#include "tsp/neighbours.h"
+#include "tsp/polish.h"
+
+namespace ptr_fast::tsp {
+
+Solution solve(const Cities& cities, const Request& request, Monitor& monitor) {
+  const Deadline deadline{now() + request.seconds, &monitor};
+  const Layout layout(cities, request.route);
+  Problem problem = layout.problem();
+  if (request.candidates) {
+    problem.candidates = layout.to_problem(problem, request.candidates, request.candidate_width);
+  } else if (request.polish || request.tour.empty()) {
+    problem.candidates = find_neighbours(problem, 8, request.threads, deadline);
+  }
+  Solution solution;
+  Order tour;
+  if (request.tour.empty()) {
+    tour = greedy_tour(problem, deadline);
+    solution.start_is_curve = deadline.passed();
+  } else {
+    tour = layout.to_problem(request.tour);
+    if (!holds_all(tour, problem.fixed))
+      throw std::invalid_argument("the initial tour leaves out a fixed edge");
+  }
+  solution.start = layout.to_caller(tour);
+  if (request.polish) {
+    solution.polished =
+        problem.size() < 4 || deadline.passed()
+            ? solution.start
+            : layout.to_caller(polish(problem, std::move(tour), {deadline, request.threads, &monitor},
+                                      Random(request.seed)));
+  }
+  return solution;
+}
+
+Order solve_small(const Cities& cities, const Route& route, double kicks_per_city, Random random) {
+  const Layout layout(cities, route);
+  Problem problem = layout.problem();
+  problem.candidates = find_neighbours(problem, 6);
+  const int n = problem.size();
+  Order tour = greedy_tour(problem);
+  if (n < 4) return layout.to_caller(tour);
+  LinKernighan<ArrayTour> search(problem, std::move(tour), n <= 100 ? 3 : 10);
+  search.descend(all_cities(n));
+  search.kick(static_cast<int64_t>(std::ceil(kicks_per_city * n)), random);
+  return layout.to_caller(search.order());
+}
+
+}  // namespace ptr_fast::tsp

@@ -1,0 +1,119 @@
+"""From cities to a tour: choose a start, then polish it."""
+
+import math
+import os
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from ptr_fast._extension import native
+from ptr_fast.tsp.instance import Instance, as_indices
+from ptr_fast.tsp.reading import read
+from ptr_fast.tsp.search import run_watched
+from ptr_fast.tsp.tour import Stage, Tour
+
+# Handing a tour back and measuring it take about this long, which the search must leave of a time limit.
+_SECONDS_A_CITY_AFTER_SEARCH = 1.5e-7
+
+Model = str | os.PathLike[str] | torch.nn.Module
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `solve`. `tour` is the best one found until then."""
+
+    def __init__(self, tour: Tour) -> None:
+        super().__init__()
+        self.tour = tour
+
+
+def solve(
+    points_or_instance: Any = None,
+    *,
+    distances: Any = None,
+    metric: str | None = None,
+    start: int | None = None,
+    closed: bool = True,
+    time_limit: float | None = None,
+    polish: bool = True,
+    model: Model | None = None,
+    beam: int | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    fixed_edges: Any = None,
+    initial_tour: Any = None,
+    candidates: Any = None,
+    progress: bool = False,
+) -> Tour:
+    """A short tour through points [n, 2 or 3], an `Instance`, a file, or a symmetric matrix of `distances`.
+
+    Args:
+        metric: "euclidean" (the default), "manhattan", "chebyshev", "haversine" (latitude and longitude in
+            degrees, to kilometres), or a TSPLIB type such as "EUC_2D".
+        start: the 0-based city that comes first.
+        closed: False finds a path, which does not return to its start.
+        time_limit: seconds for everything after reading. Without one the work is fixed, and a seed always
+            gives the same tour.
+        polish: False returns the start tour as it is.
+        model: a PointerNet, or its checkpoint, whose shortest tour in a beam of width `beam` is the start.
+        device: where the network runs.
+        fixed_edges: [m, 2] pairs of cities that the tour must join.
+        initial_tour: [n] an order to start from.
+        candidates: [n, k] for each city, the cities that the polish tries to join it to, padded with -1.
+        progress: shows a bar on stderr, if that is a terminal.
+
+    Raises:
+        Interrupted: on Ctrl-C; a `KeyboardInterrupt` that carries the best tour so far.
+    """
+    if isinstance(points_or_instance, str | os.PathLike):
+        points_or_instance = read(points_or_instance)
+    began = time.monotonic()
+    if time_limit is not None and not 0 <= time_limit < math.inf:
+        raise ValueError(f"the time limit must be a number of seconds, 0 or more, got {time_limit}")
+    deadline = began + (math.inf if time_limit is None else time_limit)
+    instance = _as_instance(points_or_instance, distances, metric, fixed_edges)
+    first = -1 if start is None else as_indices(start, "start", len(instance)).item()
+    if candidates is not None:
+        candidates = as_indices(candidates, "candidates", len(instance), padded=True)
+
+    start_name, tour = _choose_start(instance, initial_tour)
+
+    def search(monitor: Any) -> Any:
+        cities, edges, threads = instance.native_cities(), instance.fixed_edges, torch.get_num_threads()
+        seconds = deadline - time.monotonic() - _SECONDS_A_CITY_AFTER_SEARCH * len(instance)
+        settings = (bool(polish), seconds, int(seed) % 2**64, threads, monitor)
+        return native.tsp.solve(cities, bool(closed), first, edges, tour, candidates, *settings)
+
+    (order, polished, ran_out_of_time), interrupted = run_watched(search, progress=progress)
+    stages = [
+        Stage("space-filling curve" if ran_out_of_time else start_name, instance.length(order, closed=closed))
+    ]
+    if len(polished):
+        # The search rounds distances, so a change in the last digit could be for the worse.
+        length = instance.length(polished, closed=closed)
+        order = polished if length <= stages[0].length else order
+        stages.append(Stage("polish", min(length, stages[0].length)))
+    result = Tour(instance, order, bool(closed), tuple(stages), time.monotonic() - began)
+    if interrupted:
+        raise Interrupted(result)
+    return result
+
+
+def _as_instance(cities: Any, distances: Any, metric: str | None, fixed_edges: Any) -> Instance:
+    if not isinstance(cities, Instance):
+        return Instance(cities, distances=distances, metric=metric, fixed_edges=fixed_edges)
+    if distances is not None:
+        raise ValueError("give an instance or distances, not both")
+    return (
+        cities
+        if metric is None and fixed_edges is None
+        else cities.replace(metric=metric, fixed_edges=fixed_edges)
+    )
+
+
+def _choose_start(instance: Instance, initial_tour: Any) -> tuple[str, np.ndarray | None]:
+    """The start's name and its tour. The native search builds greedy edges itself."""
+    if initial_tour is not None:
+        return "given tour", instance.checked_order(initial_tour, "initial_tour")
+    return "greedy edges", None

@@ -1,0 +1,267 @@
+"""CSV and text tables of cities, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from ptr_fast.tsp.instance import Instance, Rows, check_size
+
+_SAMPLE_ROWS = 200
+_NUMBER = re.compile(r"[-+−]?((\d[\d.,'\u00a0\u202f]*\d|\d|[.,]\d+)\.?(e[-+]?\d+)?|nan|inf|infinity)", re.I)
+_COORDINATE_NAMES = {
+    "latitude": {"lat", "latitude"},
+    "longitude": {"lon", "lng", "long", "longitude"},
+    "x": {"x", "xcoord", "easting"},
+    "y": {"y", "ycoord", "northing"},
+    "z": {"z", "zcoord"},
+}
+_ID_NAMES = {"id", "index", "no", "nr", "number", "node", "city", "name", "stop", "label", "point"}
+
+Row = tuple[str, ...]
+
+
+@dataclass
+class _Table:
+    header: Row | None
+    rows: list[Row]
+    lines: list[int]
+    delimiter: str
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for row in self.rows]
+
+    def columns_named(self, names: set[str]) -> list[int]:
+        """Columns with one of `names` as their title or, failing that, as a word of it ("Lat (deg)")."""
+        titles = [
+            re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
+            for cell in self.header or ()
+        ]
+        exact = [column for column, words in enumerate(titles) if "".join(words) in names]
+        return exact or [column for column, words in enumerate(titles) if names.intersection(words)]
+
+    def numbers(self, column: int) -> np.ndarray:
+        cells = self.cells(column)
+        try:
+            values = np.array(cells, dtype=np.float64)
+        except ValueError:
+            values = self._local_numbers(cells, column)
+        if not np.isfinite(values).all():
+            raise self._error(int(np.isfinite(values).argmin()), column, "is not a finite number")
+        return values
+
+    def _local_numbers(self, cells: list[str], column: int) -> np.ndarray:
+        """Numbers with decimal commas or grouped digits. One spelling must explain the whole column."""
+        cells = [cell.strip().replace("−", "-") for cell in cells]
+        readings, misfits = {}, []
+        for decimal, group in ((",", "."), (".", ",")):
+            digits = rf"(\d*|[1-9]\d{{0,2}}([{group}' \u00a0\u202f]\d{{3}})+)"
+            spelling = re.compile(rf"[-+]?(?=[{decimal}]?\d){digits}([{decimal}]\d*)?([eE][-+]?\d+)?")
+            misfit = next((row for row, cell in enumerate(cells) if not spelling.fullmatch(cell)), None)
+            if misfit is None:
+                plain = str.maketrans(decimal, ".", group + "' \u00a0\u202f")
+                readings[decimal] = np.array([cell.translate(plain) for cell in cells], dtype=np.float64)
+            else:
+                misfits.append(misfit)
+        if not readings:
+            raise self._error(max(misfits), column, "is not a finite number spelt like those above it")
+        if len(readings) == 2 and self.delimiter != ";" and (differs := readings[","] != readings["."]).any():
+            cause = "could have a decimal or a thousands mark: use decimal points, and no thousands marks"
+            raise self._error(int(differs.argmax()), column, cause)
+        return next(iter(readings.values()))
+
+    def _error(self, row: int, column: int, cause: str) -> ValueError:
+        cell = self.cells(column)[row].strip()
+        where = f"line {self.lines[row]}, column {column + 1}"
+        return ValueError(f"{where}: {cell[:40]!r} {cause}" if cell else f"{where}: a number is missing")
+
+
+def is_matrix(array: np.ndarray) -> bool:
+    """Whether an array that came without a label holds distances, not points."""
+    if array.ndim != 2 or len(array) != array.shape[1]:
+        return False
+    return len(array) > 3 or bool((array == array.T).all() and (array.diagonal() == 0).all())
+
+
+def parse(text: str, name: str) -> Instance:
+    table, preamble = _split(text)
+    check_size(len(table.rows))
+    sample = table.rows[:_SAMPLE_ROWS]
+    counts = Counter(column for row in sample for column, cell in enumerate(row) if _is_number(cell))
+    numeric = sorted(column for column, count in counts.items() if 2 * count >= len(sample))
+    columns, metric = _named_columns(table)
+    may_be_matrix = not columns and len(numeric) - len(table.rows) in (0, 1)
+    if may_be_matrix:
+        matrix_columns = numeric[-len(table.rows) :]
+        matrix = np.column_stack([table.numbers(column) for column in matrix_columns])
+        if is_matrix(matrix) and (len(matrix) > 5 or not matrix.diagonal().any()):
+            columns, metric = matrix_columns, "matrix"
+    columns = columns or _unnamed_columns(table, numeric)
+    _check_nothing_is_lost(table, preamble, columns, metric == "matrix")
+
+    ids, names = _labels(table, columns)
+    rows = Rows(table.header, table.rows, table.delimiter)
+    if metric == "matrix":
+        return Instance(distances=matrix, name=name, ids=ids, names=names, rows=rows)
+    points = np.column_stack([table.numbers(column) for column in columns])
+    if metric == "haversine" and (outside := np.abs(points[:, 0]) > 90).any():
+        raise table._error(int(outside.argmax()), columns[0], "is not a latitude, which lies within ±90")
+    return Instance(points, metric=metric, name=name, ids=ids, names=names, rows=rows)
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell.strip()) is not None
+
+
+def _is_data(row: Row) -> bool:
+    return sum(map(_is_number, row)) >= 2
+
+
+def _rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, Row]]:
+    spaced = (" ".join(line.split()) for line in lines) if delimiter == " " else lines
+    reader = csv.reader((line + "\n" for line in spaced), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            # A cell that ran on past its line is fine, unless a stray quote made it swallow cities.
+            joined = "".join(row)
+            if "\n" in joined and any(
+                _is_data(tuple(part.split(delimiter))) for part in joined.split("\n")[1:]
+            ):
+                raise csv.Error("a quote on an earlier line is never closed")
+            if joined.strip():
+                yield reader.line_num, tuple(row)
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num}: {error}") from None
+
+
+def _delimiter(lines: Sequence[str]) -> str:
+    head = list(islice((line for line in lines if line.strip() and not line.startswith("# ")), _SAMPLE_ROWS))
+    data = {}
+    for delimiter in "\t;|, ":
+        split = (line.split(None if delimiter == " " else delimiter) for line in head)
+        rows = (tuple(cell.strip(' "') for cell in row) for row in split)
+        data[delimiter] = [row for row in rows if _is_data(row)]
+    most = max(map(len, data.values()))
+    if most == 0:
+        raise ValueError("found no cities: expected TSPLIB, or rows with two coordinates each")
+    best = next(delimiter for delimiter, rows in data.items() if 2 * len(rows) > most)
+    # "1,5 2,5" has decimal commas, though splitting it at them leaves two numbers too.
+    if best == "," and len(data[" "]) == most and all(_is_number(cell) for row in data[" "] for cell in row):
+        return " "
+    return best
+
+
+def _split(text: str) -> tuple[_Table, list[tuple[int, Row]]]:
+    """The table, and the numbered rows above its first city."""
+    lines = text.split("\n")
+    delimiter = _delimiter(lines)
+    comments = [number for number, line in enumerate(lines) if line.startswith("# ")]
+    remarks = {number + 1: lines[number][2:] for number in comments}
+    for number in comments:
+        lines[number] = ""
+    numbered = list(_rows(lines, delimiter))
+    numbers_a_row = Counter(sum(map(_is_number, row)) for _, row in numbered[:_SAMPLE_ROWS] if _is_data(row))
+    if not numbers_a_row:
+        raise ValueError("found no cities: expected TSPLIB, or rows with two coordinates each")
+    first = next(
+        index for index, (_, row) in enumerate(numbered) if _is_data(row) and not _is_heading(row, delimiter)
+    )
+    preamble, body = numbered[:first], numbered[first:]
+    header = preamble[-1][1] if preamble and len(preamble[-1][1]) > 1 else None
+    if header is None and (remark := remarks.get(body[0][0] - 1)):
+        # NumPy's savetxt writes its header as a comment.
+        words = tuple(re.split(r"\s*[\t;|,]\s*|\s+", remark.strip()))
+        header = words if len(words) == len(body[0][1]) and not _is_data(words) else None
+    if header is not None and len(header) < sum(map(_is_number, body[0][1])):
+        header = None
+    return _Table(header, [row for _, row in body], [line for line, _ in body], delimiter), preamble
+
+
+def _is_heading(row: Row, delimiter: str) -> bool:
+    """Whether a row numbers the columns under an empty corner, as pandas does."""
+    counting = [[str(number + base) for number in range(len(row) - 1)] for base in (0, 1)]
+    return delimiter != " " and row[0] == "" and list(row[1:]) in counting
+
+
+def _named_columns(table: _Table) -> tuple[list[int], str]:
+    found = {axis: table.columns_named(names) for axis, names in _COORDINATE_NAMES.items()}
+    for axes, metric in ((("latitude", "longitude"), "haversine"), ("xyz", "euclidean"), ("xy", "euclidean")):
+        if all(found[axis] for axis in axes):
+            for axis in axes:
+                if len(found[axis]) > 1:
+                    numbers = " and ".join(str(column + 1) for column in found[axis])
+                    raise ValueError(f"columns {numbers} could each be the {axis}: rename all but one")
+            columns = [found[axis][0] for axis in axes]
+            if len(set(columns)) == len(columns):
+                return columns, metric
+    if bool(found["latitude"]) != bool(found["longitude"]):
+        raise ValueError("the header names only one of latitude and longitude")
+    return [], "euclidean"
+
+
+def _unnamed_columns(table: _Table, numeric: list[int]) -> list[int]:
+    labels = table.columns_named(_ID_NAMES)
+    columns = [column for column in numeric if column not in labels]
+    if len(columns) < 2 <= len(numeric) and len(table.header or ()) == 2:
+        raise ValueError("found one column of coordinates beside the ids, but two are needed")
+    if len(columns) < 2:
+        columns = numeric
+    if len(columns) > 2 and len(columns) == len(numeric):
+        first = table.numbers(columns[0])
+        if first[0] in (0, 1) and (np.diff(first) == 1).all():
+            columns = columns[1:]
+        elif (
+            len(columns) == 3 and table.header is None and _whole_numbers(table.cells(columns[0])) is not None
+        ):
+            raise ValueError("the first of three columns could be an id or x: add a header, id,x,y or x,y,z")
+    if len(columns) == 2 or (len(columns) == 3 and table.header is None):
+        return columns
+    raise ValueError(
+        f"cannot tell which of {len(numeric)} columns of numbers are the coordinates: "
+        "add a header that names them x and y, or latitude and longitude"
+    )
+
+
+def _check_nothing_is_lost(
+    table: _Table, preamble: list[tuple[int, Row]], columns: list[int], is_matrix: bool
+) -> None:
+    """Refuses a damaged first city that would pass for a title, and rows whose cells have shifted."""
+    has_header = table.header is not None and not any(map(_is_number, table.header))
+    for line, row in [] if is_matrix or has_header else preamble[-1:]:
+        cells = [cell.strip() for cell in row if cell.strip()]
+        if (len(cells) == 1 and cells[0] == str(len(table.rows))) or _is_heading(row, table.delimiter):
+            continue
+        if any(_is_number(row[column]) for column in columns if column < len(row)):
+            raise ValueError(f"line {line}: expected a header, or a city with {len(columns)} coordinates")
+    if table.delimiter == " " and table.header is None:
+        width = Counter(map(len, table.rows)).most_common(1)[0][0]
+    else:
+        width = len(table.header) if table.header else Counter(map(len, table.rows)).most_common(1)[0][0]
+    for line, row in zip(table.lines, table.rows, strict=True):
+        if len(row) > width and any(cell.strip() for cell in row[width:]):
+            raise ValueError(
+                f"line {line}: found {len(row)} cells, not {width}: quote any that hold {table.delimiter!r}"
+            )
+
+
+def _whole_numbers(cells: list[str]) -> np.ndarray | None:
+    """The cells as distinct ids, if that is what they are."""
+    if not all(re.fullmatch(r"\s*[0-9]{1,15}\s*", cell) for cell in cells):
+        return None
+    ids = np.array(cells, dtype=np.int64)
+    return ids if np.diff(np.sort(ids)).all() else None
+
+
+def _labels(table: _Table, coordinates: list[int]) -> tuple[np.ndarray | None, list[str] | None]:
+    """Ids from a column of distinct whole numbers, and names from a column of text."""
+    first = table.rows[0]
+    others = [column for column in range(len(first)) if column not in coordinates and first[column].strip()]
+    likely = table.columns_named({"name"}) + table.columns_named(_ID_NAMES) + [0]
+    likely = [column for column in likely if column in others]
+    ids = next((ids for column in likely if (ids := _whole_numbers(table.cells(column))) is not None), None)
+    texts = [column for column in likely + others if not _is_number(first[column])]
+    return ids, [cell.strip() for cell in table.cells(texts[0])] if texts else None
