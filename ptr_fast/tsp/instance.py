@@ -133,7 +133,7 @@ class Instance:
         visited = np.zeros(len(self), dtype=bool)
         visited[order] = True
         if not visited.all():
-            raise ValueError(f"{argument} must list each city once, but leaves out city {visited.argmin()}")
+            raise ValueError(f"{argument} must list each city once, but omits {visited.argmin()}")
         return order
 
     def replace(self, *, metric: str | None = None, fixed_edges: Any = None) -> "Instance":
