@@ -121,7 +121,7 @@ class Instance:
         return (legs.astype(np.int64) if self._is_whole else legs)[()]
 
     def length(self, order: Any, *, closed: bool = True) -> float:
-        """The length of the tour `order` (0-based): an int in TSPLIB's metrics and for a matrix of integers."""
+        """The length of the tour `order` (0-based): an int where every distance is a whole number."""
         order = self.checked_order(order)
         legs = self.distance(order, np.roll(order, -1))
         return (legs if closed else legs[:-1]).sum().item()
