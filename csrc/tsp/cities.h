@@ -28,6 +28,7 @@ class Cities {
   Cities subset(const std::vector<int>& chosen) const;
   int size() const { return static_cast<int>(has_points() ? points_.size() : rows_.size()); }
   bool has_points() const { return metric_ != Metric::kMatrix; }
+  bool is_slow() const { return metric_ == Metric::kGeo || metric_ == Metric::kHaversine; }
   bool is_rounded() const { return rounding_ != Rounding::kNone; }
   // Positions in a space where near in a straight line means near in the metric.
   const std::vector<Point>& points() const { return points_; }
@@ -42,6 +43,9 @@ class Cities {
     if (metric_ == Metric::kEuclidean) return unit_ * std::sqrt(squared_distance(points_[a], points_[b]));
     return uncommon_distance(a, b);
   }
+
+  // Read along a row, which is quick, but may differ from the distance in its last digits.
+  double matrix_entry(int a, int b) const { return matrix_[rows_[a] * matrix_width_ + rows_[b]]; }
 
   int64_t to_integer(double distance) const {
     if (rounding_ <= Rounding::kNearest) return static_cast<int64_t>(distance + 0.5);

@@ -70,7 +70,7 @@ Order greedy_tour(const Problem& problem, const Deadline& deadline, double noise
     for (const Edge& edge : edges) joined |= fragments.try_join(edge.a, edge.b);
     return joined;
   };
-  join_cheapest(problem.candidates);
+  if (!deadline.passed()) join_cheapest(problem.candidates);
   do {
     const auto is_closed = [&](int city) { return !fragments.is_end(city) || city == problem.gap; };
     ends.erase(std::remove_if(ends.begin(), ends.end(), is_closed), ends.end());

@@ -14,7 +14,7 @@ namespace ptr_fast::tsp {
 template <class Tour>
 class LinKernighan {
  public:
-  LinKernighan(const Problem& problem, Order order, int depth)
+  LinKernighan(const Problem& problem, Order order, int depth = 8)
       : problem_(problem),
         n_(problem.size()),
         depth_(depth),
@@ -227,5 +227,11 @@ class LinKernighan {
   Links added_;
   std::vector<int> touched_;
 };
+
+inline Order descend(const Problem& problem, Order tour, const Deadline& deadline) {
+  LinKernighan<ArrayTour> search(problem, std::move(tour));
+  search.descend(all_cities(problem.size()), deadline);
+  return search.order();
+}
 
 }  // namespace ptr_fast::tsp

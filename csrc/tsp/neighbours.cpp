@@ -7,7 +7,7 @@ namespace {
 
 constexpr double kFar = std::numeric_limits<double>::infinity();
 constexpr int kLeafSize = 12;
-constexpr int kCitiesPerTask = 512;
+constexpr int kCitiesPerTask = 128;
 
 struct Found {
   double distance = kFar;
@@ -118,6 +118,32 @@ class KdTree {
   std::vector<Node> nodes_;
 };
 
+// A matrix has no quadrants. In their place: the nearest city, then the nearest of those that it is no closer
+// to than `city` is, and so on, which likewise finds one neighbour in each direction.
+void search_matrix(const Problem& problem, int city, Nearest& nearest) {
+  const Cities& cities = problem.cities();
+  const int n = problem.size();
+  std::vector<Found> open;
+  open.reserve(n);
+  // Starting after the city itself spreads ties, which would otherwise all go to the first few cities.
+  for (int step = 1; step < n; ++step) {
+    const int to = city + step < n ? city + step : city + step - n;
+    if (to == problem.gap) continue;
+    const Found found{cities.matrix_entry(city, to), to};
+    nearest.offer(found);
+    if (found.distance != 0) open.push_back(found);
+  }
+  for (int direction = 0; direction < 5 && !open.empty(); ++direction) {
+    const auto is_nearer = [](const Found& a, const Found& b) { return a.distance < b.distance; };
+    const int chosen =
+        (nearest.by_octant[direction] = *std::min_element(open.begin(), open.end(), is_nearer)).city;
+    const auto lies_beyond = [&](const Found& found) {
+      return found.city == chosen || cities.matrix_entry(chosen, found.city) < found.distance;
+    };
+    open.erase(std::remove_if(open.begin(), open.end(), lies_beyond), open.end());
+  }
+}
+
 }  // namespace
 
 Candidates find_neighbours(const Problem& problem, int count, int threads, const Deadline& deadline) {
@@ -146,15 +172,24 @@ Candidates find_neighbours(const Problem& problem, int count, int threads, const
     const KdTree tree(problem, threads, deadline);
     fill([&](int city, Nearest& nearest) { tree.search(problem.cities().points()[city], city, nearest); });
   } else {
-    // Starting after the city itself spreads ties, which would otherwise all go to the first few cities.
-    fill([&](int city, Nearest& nearest) {
-      for (int step = 1; step < n; ++step) {
-        const int to = city + step < n ? city + step : city + step - n;
-        if (to != problem.gap) nearest.offer({problem.cities().unrounded(city, to), to});
-      }
-    });
+    fill([&](int city, Nearest& nearest) { search_matrix(problem, city, nearest); });
   }
   return candidates;
+}
+
+Candidates with_ways_back(const Problem& problem, const Candidates& candidates, int extra,
+                          const Deadline& deadline) {
+  if (deadline.passed()) return {};
+  Candidates both(problem.size(), candidates.width() + extra);
+  for (bool back : {false, true}) {
+    for (int city = 0; city < problem.size() && (city % 4096 || !deadline.passed()); ++city) {
+      for (const auto [cost, to] : candidates[city]) {
+        if (!back) both.add(city, {cost, to});
+        if (back && to != problem.gap) both.add(to, {cost, city});
+      }
+    }
+  }
+  return both;
 }
 
 }  // namespace ptr_fast::tsp

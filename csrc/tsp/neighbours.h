@@ -12,4 +12,8 @@ constexpr int kMostNeighbours = 16;
 // candidate. Once the deadline has passed, the remaining lists stay empty.
 Candidates find_neighbours(const Problem& problem, int count, int threads = 1, const Deadline& deadline = {});
 
+// Lets each city also try up to `extra` of those that list it. Past the deadline, the result is of no use.
+Candidates with_ways_back(const Problem& problem, const Candidates& candidates, int extra,
+                          const Deadline& deadline);
+
 }  // namespace ptr_fast::tsp

@@ -45,15 +45,29 @@ inline double now() {
 // Shared with the thread that watches a search.
 struct Monitor {
   std::atomic<bool> cancelled{false};
-  std::atomic<double> progress{0};
+  std::atomic<int64_t> billionths_done{0};
+};
+
+// A task that is `weight` of all the work.
+struct Progress {
+  Monitor* monitor = nullptr;
+  double weight = 0;
+
+  void advance(double fraction) const {
+    if (monitor) monitor->billionths_done += static_cast<int64_t>(1e9 * weight * fraction);
+  }
 };
 
 struct Deadline {
   double time = std::numeric_limits<double>::infinity();
-  const Monitor* monitor = nullptr;
+  Monitor* monitor = nullptr;
 
   bool is_timed() const { return time < std::numeric_limits<double>::infinity(); }
   bool passed() const { return (monitor && monitor->cancelled) || (is_timed() && now() >= time); }
+  // When `share` of the time that is left has gone by.
+  Deadline after(double share) const {
+    return {is_timed() ? time - (1 - share) * (time - now()) : time, monitor};
+  }
 };
 
 // Calls task(index, worker) for each index below count, with worker below threads.

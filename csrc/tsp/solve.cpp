@@ -9,13 +9,20 @@
 
 namespace ptr_fast::tsp {
 
+namespace {
+
+// Steps that cannot stop halfway, and handing the tour back, take up to this long after the deadline.
+constexpr double kSecondsACityToFinish = 1.5e-7;
+
+}  // namespace
+
 Solution solve(const Cities& cities, const Request& request, Monitor& monitor) {
-  const Deadline deadline{now() + request.seconds, &monitor};
+  const Deadline deadline{now() + request.seconds - kSecondsACityToFinish * cities.size(), &monitor};
   const Layout layout(cities, request.route);
   Problem problem = layout.problem();
   if (request.candidates) {
     problem.candidates = layout.to_problem(problem, request.candidates, request.candidate_width);
-  } else if (request.polish || request.tour.empty()) {
+  } else if ((request.polish || request.tour.empty()) && !deadline.passed()) {
     problem.candidates = find_neighbours(problem, 8, request.threads, deadline);
   }
   Solution solution;
@@ -29,13 +36,12 @@ Solution solve(const Cities& cities, const Request& request, Monitor& monitor) {
       throw std::invalid_argument("the initial tour leaves out a fixed edge");
   }
   solution.start = layout.to_caller(tour);
-  if (request.polish) {
-    solution.polished =
-        problem.size() < 4 || deadline.passed()
-            ? solution.start
-            : layout.to_caller(polish(problem, std::move(tour), {deadline, request.threads, &monitor},
-                                      Random(request.seed)));
-  }
+  if (!request.polish) return solution;
+  if (!request.candidates) problem.candidates = with_ways_back(problem, problem.candidates, 4, deadline);
+  if (deadline.passed()) return solution;
+  if (problem.size() > 3)
+    tour = polish(problem, std::move(tour), deadline, request.threads, Random(request.seed));
+  solution.polished = layout.to_caller(tour);
   return solution;
 }
 

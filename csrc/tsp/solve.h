@@ -20,6 +20,7 @@ struct Request {
 };
 
 struct Solution {
+  // `polished` is empty if there was no polish, or no time for it.
   Order start, polished;
   // Time ran out before the greedy edges were all chosen.
   bool start_is_curve = false;

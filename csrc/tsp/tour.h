@@ -29,6 +29,7 @@ void reverse_shorter_side(std::vector<int>& items, int first, int last, const Pl
       placed(items[last] = a, last);
     }
   }
+  if (length % 2) placed(items[first == n ? 0 : first], first == n ? 0 : first);
 }
 
 // The quickest structure up to some thousands of cities.
@@ -51,6 +52,56 @@ class ArrayTour {
   int n_;
   Order order_;
   std::vector<int> places_;
+};
+
+// A sequence of about √n stretches of an array, each read in either direction, so that a reversal costs √n.
+// Reversals split stretches, and the array is laid out again when there are too many.
+class SegmentedTour {
+ public:
+  explicit SegmentedTour(Order order)
+      : stride_(static_cast<int>(std::sqrt(order.size())) + 1), homes_(order.size()) {
+    lay_out(std::move(order));
+  }
+
+  Order order() const;
+  // Grows along the tour, with gaps.
+  int place(int city) const {
+    const auto [slot, index] = homes_[city];
+    const Segment& segment = segments_[index];
+    return segment.rank * stride_ + std::abs(slot - segment.ends[0]);
+  }
+  int next(int city) const { return step(city, 1); }
+  int previous(int city) const { return step(city, 0); }
+  void reverse(int first, int last);
+
+ private:
+  struct Segment {
+    // The slots of its first and last city.
+    std::array<int, 2> ends;
+    int rank;
+
+    int direction() const { return ends[0] < ends[1] ? 1 : -1; }
+  };
+  struct Home {
+    int slot, segment;
+  };
+
+  int step(int city, int forward) const {
+    const auto [slot, index] = homes_[city];
+    const Segment& segment = segments_[index];
+    const int sign = 2 * forward - 1, count = static_cast<int>(sequence_.size());
+    if (slot != segment.ends[forward]) return cities_[slot + sign * segment.direction()];
+    return cities_[segments_[sequence_[(segment.rank + sign + count) % count]].ends[1 - forward]];
+  }
+  void lay_out(Order order);
+  bool reverse_within_segment(int first, int last);
+  void split_before(int city);
+
+  int stride_;
+  Order cities_;
+  std::vector<Home> homes_;
+  std::vector<Segment> segments_;
+  std::vector<int> sequence_;
 };
 
 }  // namespace ptr_fast::tsp

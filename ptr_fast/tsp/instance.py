@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,7 @@ class Instance:
             getattr(native.tsp.Rounding, rounding),
             values,
         )
-        longest = self.native_cities().longest
+        longest = self.native_cities.longest
         if not math.isfinite(longest * len(self)) or (
             rounding != "none" and longest > min(2**50, 2**60 / len(self))
         ):
@@ -111,13 +112,17 @@ class Instance:
         """Whether `points` holds latitude and longitude."""
         return self.metric in ("haversine", "GEO")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "native_cities"}
+
+    @cached_property
     def native_cities(self) -> Any:
         return native.tsp.Cities(*self._arguments)
 
     def distance(self, a: Any, b: Any) -> Any:
         """The distance between cities `a` and `b` (0-based; arrays broadcast), in the instance's metric."""
         first, second = np.broadcast_arrays(as_indices(a, "a", len(self)), as_indices(b, "b", len(self)))
-        legs = self.native_cities().distances(first.ravel(), second.ravel()).reshape(first.shape)
+        legs = self.native_cities.distances(first.ravel(), second.ravel()).reshape(first.shape)
         return (legs.astype(np.int64) if self._is_whole else legs)[()]
 
     def length(self, order: Any, *, closed: bool = True) -> float:
