@@ -30,6 +30,8 @@ Solution solve(const Cities& cities, const Request& request, Monitor& monitor) {
   if (request.tour.empty()) {
     tour = greedy_tour(problem, deadline);
     solution.start_is_curve = deadline.passed();
+    // Cities are numbered along the curve, which is shorter than greedy fragments left unjoined.
+    if (solution.start_is_curve) tour = order_of(problem.fixed);
   } else {
     tour = layout.to_problem(request.tour);
     if (!holds_all(tour, problem.fixed))

@@ -200,6 +200,7 @@ def _checked_points(points: Any) -> np.ndarray:
         raise ValueError(
             f"coordinates cannot be NaN or infinite, but city {city} is at {array[city].tolist()}"
         )
+    array.flags.writeable = False  # The native code keeps a copy, which an edit would not reach.
     return array
 
 

@@ -1,6 +1,7 @@
 """Calls the native search, with a progress bar and Ctrl-C working meanwhile."""
 
 import math
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -15,19 +16,22 @@ from ptr_fast.tsp.instance import as_indices, as_numbers
 MAX_BATCH_CITIES = 100_000
 
 
-def run_watched(search: Callable[[Any], Any], *, progress: bool = False) -> tuple[Any, bool]:
+def run_watched(
+    search: Callable[[Any], Any], *, progress: bool = False, seconds: float | None = None
+) -> tuple[Any, bool]:
     """Runs `search(monitor)` on another thread, as only Python code sees signals.
 
-    Returns its result, and whether Ctrl-C cut it short.
+    Returns its result, and whether Ctrl-C cut it short. Given `seconds`, the bar follows the clock.
     """
-    monitor = native.tsp.Monitor()
+    monitor, began = native.tsp.Monitor(), time.monotonic()
     bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
     options = {"desc": "solving", "total": 1.0, "bar_format": bar_format, "leave": False, "delay": 0.3}
     with ThreadPoolExecutor(1) as pool, tqdm(disable=None if progress else True, **options) as bar:
         future = pool.submit(search, monitor)
         try:
             while not wait([future], timeout=0.1).done:
-                bar.update(max(0.0, min(monitor.progress, 1.0) - bar.n))
+                done = (time.monotonic() - began) / seconds if seconds else monitor.progress
+                bar.update(min(done, 0.999) - bar.n)
             interrupted = False
         except KeyboardInterrupt:
             interrupted = True

@@ -14,8 +14,8 @@ from ptr_fast.tsp.reading import read
 from ptr_fast.tsp.search import run_watched
 from ptr_fast.tsp.tour import Stage, Tour
 
-# Handing a tour back and measuring it take about this long, which the search must leave of a time limit.
-_SECONDS_A_CITY_AFTER_SEARCH = 1.5e-7
+# Measuring the tours takes about this long, which the search must leave of a time limit.
+_SECONDS_A_CITY_AFTER_SEARCH = 1e-7
 
 Model = str | os.PathLike[str] | torch.nn.Module
 
@@ -80,12 +80,14 @@ def solve(
     start_name, tour = _choose_start(instance, initial_tour)
 
     def search(monitor: Any) -> Any:
-        cities, edges, threads = instance.native_cities(), instance.fixed_edges, torch.get_num_threads()
+        cities, edges, threads = instance.native_cities, instance.fixed_edges, torch.get_num_threads()
         seconds = deadline - time.monotonic() - _SECONDS_A_CITY_AFTER_SEARCH * len(instance)
         settings = (bool(polish), seconds, int(seed) % 2**64, threads, monitor)
         return native.tsp.solve(cities, bool(closed), first, edges, tour, candidates, *settings)
 
-    (order, polished, ran_out_of_time), interrupted = run_watched(search, progress=progress)
+    (order, polished, ran_out_of_time), interrupted = run_watched(
+        search, progress=progress, seconds=time_limit
+    )
     stages = [
         Stage("space-filling curve" if ran_out_of_time else start_name, instance.length(order, closed=closed))
     ]

@@ -13,6 +13,8 @@ from ptr_fast.tsp.instance import Instance, Rows, check_size
 
 _SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[-+−]?((\d[\d.,'\u00a0\u202f]*\d|\d|[.,]\d+)\.?(e[-+]?\d+)?|nan|inf|infinity)", re.I)
+_UNIT = re.compile(r"|-|\(\D*\)|\[\D*\]|°[NE]?|deg(rees)?(_north|_east)?|[kcm]?m|ft|mi|px", re.I)
+_NO_CITIES = "found no cities: expected TSPLIB, or rows with two coordinates each"
 _COORDINATE_NAMES = {
     "latitude": {"lat", "latitude"},
     "longitude": {"lon", "lng", "long", "longitude"},
@@ -36,13 +38,7 @@ class _Table:
         return [row[column] if column < len(row) else "" for row in self.rows]
 
     def columns_named(self, names: set[str]) -> list[int]:
-        """Columns with one of `names` as their title or, failing that, as a word of it ("Lat (deg)")."""
-        titles = [
-            re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
-            for cell in self.header or ()
-        ]
-        exact = [column for column, words in enumerate(titles) if "".join(words) in names]
-        return exact or [column for column, words in enumerate(titles) if names.intersection(words)]
+        return _columns_named(self.header or (), names)
 
     def numbers(self, column: int) -> np.ndarray:
         cells = self.cells(column)
@@ -51,7 +47,7 @@ class _Table:
         except ValueError:
             values = self._local_numbers(cells, column)
         if not np.isfinite(values).all():
-            raise self._error(int(np.isfinite(values).argmin()), column, "is not a finite number")
+            raise self.error(int(np.isfinite(values).argmin()), column, "is not a finite number")
         return values
 
     def _local_numbers(self, cells: list[str], column: int) -> np.ndarray:
@@ -68,16 +64,23 @@ class _Table:
             else:
                 misfits.append(misfit)
         if not readings:
-            raise self._error(max(misfits), column, "is not a finite number spelt like those above it")
+            raise self.error(max(misfits), column, "is not a number, or is spelt unlike those above it")
         if len(readings) == 2 and self.delimiter != ";" and (differs := readings[","] != readings["."]).any():
             cause = "could have a decimal or a thousands mark: use decimal points, and no thousands marks"
-            raise self._error(int(differs.argmax()), column, cause)
+            raise self.error(int(differs.argmax()), column, cause)
         return next(iter(readings.values()))
 
-    def _error(self, row: int, column: int, cause: str) -> ValueError:
+    def error(self, row: int, column: int, cause: str) -> ValueError:
         cell = self.cells(column)[row].strip()
         where = f"line {self.lines[row]}, column {column + 1}"
         return ValueError(f"{where}: {cell[:40]!r} {cause}" if cell else f"{where}: a number is missing")
+
+
+def _columns_named(header: Row, names: set[str]) -> list[int]:
+    """Columns with one of `names` as their title or, failing that, as a word of it ("Lat (deg)")."""
+    titles = [re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()) for cell in header]
+    exact = [column for column, words in enumerate(titles) if "".join(words) in names]
+    return exact or [column for column, words in enumerate(titles) if names.intersection(words)]
 
 
 def is_matrix(array: np.ndarray) -> bool:
@@ -101,7 +104,10 @@ def parse(text: str, name: str) -> Instance:
         if is_matrix(matrix) and (len(matrix) > 5 or not matrix.diagonal().any()):
             columns, metric = matrix_columns, "matrix"
     columns = columns or _unnamed_columns(table, numeric)
-    _check_nothing_is_lost(table, preamble, columns, metric == "matrix")
+    _check_nothing_is_lost(table, [] if metric == "matrix" else preamble, columns)
+
+    if metric != "matrix" and _ends_in_total(table, columns):
+        del table.rows[-1], table.lines[-1]
 
     ids, names = _labels(table, columns)
     rows = Rows(table.header, table.rows, table.delimiter)
@@ -109,7 +115,7 @@ def parse(text: str, name: str) -> Instance:
         return Instance(distances=matrix, name=name, ids=ids, names=names, rows=rows)
     points = np.column_stack([table.numbers(column) for column in columns])
     if metric == "haversine" and (outside := np.abs(points[:, 0]) > 90).any():
-        raise table._error(int(outside.argmax()), columns[0], "is not a latitude, which lies within ±90")
+        raise table.error(int(outside.argmax()), columns[0], "is not a latitude, which lies within ±90")
     return Instance(points, metric=metric, name=name, ids=ids, names=names, rows=rows)
 
 
@@ -147,7 +153,7 @@ def _delimiter(lines: Sequence[str]) -> str:
         data[delimiter] = [row for row in rows if _is_data(row)]
     most = max(map(len, data.values()))
     if most == 0:
-        raise ValueError("found no cities: expected TSPLIB, or rows with two coordinates each")
+        raise ValueError(_NO_CITIES)
     best = next(delimiter for delimiter, rows in data.items() if 2 * len(rows) > most)
     # "1,5 2,5" has decimal commas, though splitting it at them leaves two numbers too.
     if best == "," and len(data[" "]) == most and all(_is_number(cell) for row in data[" "] for cell in row):
@@ -159,26 +165,39 @@ def _split(text: str) -> tuple[_Table, list[tuple[int, Row]]]:
     """The table, and the numbered rows above its first city."""
     lines = text.split("\n")
     delimiter = _delimiter(lines)
-    comments = [number for number, line in enumerate(lines) if line.startswith("# ")]
-    remarks = {number + 1: lines[number][2:] for number in comments}
-    for number in comments:
-        lines[number] = ""
+    remarks = {number: line[2:] for number, line in enumerate(lines, 1) if line.startswith(("# ", "```"))}
+    for number in remarks:
+        lines[number - 1] = ""
     numbered = list(_rows(lines, delimiter))
-    numbers_a_row = Counter(sum(map(_is_number, row)) for _, row in numbered[:_SAMPLE_ROWS] if _is_data(row))
-    if not numbers_a_row:
-        raise ValueError("found no cities: expected TSPLIB, or rows with two coordinates each")
-    first = next(
-        index for index, (_, row) in enumerate(numbered) if _is_data(row) and not _is_heading(row, delimiter)
-    )
+    is_city = (_is_data(row) and not _is_heading(row, delimiter) for _, row in numbered)
+    first = next((index for index, found in enumerate(is_city) if found), None)
+    if first is None:
+        raise ValueError(_NO_CITIES)
+    # Whatever follows a header that names the coordinates is a city, however damaged, unless it gives units.
+    first = next((index + 1 for index in reversed(range(first)) if _names_axes(numbered[index][1])), first)
     preamble, body = numbered[:first], numbered[first:]
+    if all(_UNIT.fullmatch(cell.strip()) for cell in body[0][1]):
+        del body[0]
     header = preamble[-1][1] if preamble and len(preamble[-1][1]) > 1 else None
     if header is None and (remark := remarks.get(body[0][0] - 1)):
         # NumPy's savetxt writes its header as a comment.
         words = tuple(re.split(r"\s*[\t;|,]\s*|\s+", remark.strip()))
-        header = words if len(words) == len(body[0][1]) and not _is_data(words) else None
+        header = words if len(words) == len(body[0][1]) and _names_axes(words) else None
     if header is not None and len(header) < sum(map(_is_number, body[0][1])):
         header = None
     return _Table(header, [row for _, row in body], [line for line, _ in body], delimiter), preamble
+
+
+def _names_axes(row: Row) -> bool:
+    return len({column for names in _COORDINATE_NAMES.values() for column in _columns_named(row, names)}) > 1
+
+
+def _ends_in_total(table: _Table, columns: list[int]) -> bool:
+    """Whether the last row is a spreadsheet's total, not a stop that happens to be called so."""
+    if not any(cell.strip().lower() in ("total", "totals", "grand total", "sum") for cell in table.rows[-1]):
+        return False
+    sums = [(values[:-1].sum(), values[-1]) for values in map(table.numbers, columns)]
+    return len(table.rows) > 1 and all(np.isclose(total, last, rtol=1e-3) for total, last in sums)
 
 
 def _is_heading(row: Row, delimiter: str) -> bool:
@@ -214,10 +233,10 @@ def _unnamed_columns(table: _Table, numeric: list[int]) -> list[int]:
         first = table.numbers(columns[0])
         if first[0] in (0, 1) and (np.diff(first) == 1).all():
             columns = columns[1:]
-        elif (
-            len(columns) == 3 and table.header is None and _whole_numbers(table.cells(columns[0])) is not None
-        ):
-            raise ValueError("the first of three columns could be an id or x: add a header, id,x,y or x,y,z")
+        elif len(columns) == 3 and table.header is None:
+            whole = [bool((table.numbers(column) % 1 == 0).all()) for column in columns]
+            if sum(whole) == 1 or _whole_numbers(table.cells(columns[0])) is not None:
+                raise ValueError("three columns could be 3-D or hold an id: add a header, id,x,y or x,y,z")
     if len(columns) == 2 or (len(columns) == 3 and table.header is None):
         return columns
     raise ValueError(
@@ -226,21 +245,16 @@ def _unnamed_columns(table: _Table, numeric: list[int]) -> list[int]:
     )
 
 
-def _check_nothing_is_lost(
-    table: _Table, preamble: list[tuple[int, Row]], columns: list[int], is_matrix: bool
-) -> None:
+def _check_nothing_is_lost(table: _Table, preamble: list[tuple[int, Row]], columns: list[int]) -> None:
     """Refuses a damaged first city that would pass for a title, and rows whose cells have shifted."""
     has_header = table.header is not None and not any(map(_is_number, table.header))
-    for line, row in [] if is_matrix or has_header else preamble[-1:]:
+    for line, row in [] if has_header else preamble[-1:]:
         cells = [cell.strip() for cell in row if cell.strip()]
         if (len(cells) == 1 and cells[0] == str(len(table.rows))) or _is_heading(row, table.delimiter):
             continue
         if any(_is_number(row[column]) for column in columns if column < len(row)):
             raise ValueError(f"line {line}: expected a header, or a city with {len(columns)} coordinates")
-    if table.delimiter == " " and table.header is None:
-        width = Counter(map(len, table.rows)).most_common(1)[0][0]
-    else:
-        width = len(table.header) if table.header else Counter(map(len, table.rows)).most_common(1)[0][0]
+    width = len(table.header) if table.header else Counter(map(len, table.rows)).most_common(1)[0][0]
     for line, row in zip(table.lines, table.rows, strict=True):
         if len(row) > width and any(cell.strip() for cell in row[width:]):
             raise ValueError(

@@ -1,0 +1,106 @@
+import gzip
+import io
+
+import numpy as np
+import pytest
+
+from ptr_fast import tsp
+
+POINTS = [[1.5, 2.25], [-3, 4], [1200.5, 6]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1.5,2.25\n-3,4\n1200.5,6",
+        "\ufeffX,Y\r\n1.5, 2.25\r\n\r\n-3, 4\r\n,\r\n1200.5, 6\r\n",
+        "  1.5   2.25\n-3\t4\n1.2005e3 6\n",
+        "1,5;2,25\n-3;4\n1.200,5;6\n",
+        "1,5 2,25\n-3 4\n1200,5 6\n",
+        '"1,5","2,25"\n-3,4\n"1200,5",6\n',
+        '1.5,2.25\n−3,4\n"1,200.5",6\n',
+        "name|y|x|demand\nA|2.25|1.5|7\nB|4|-3|8\nTotal|6|1200.5|9\n",
+        "Store 1\t1.5\t2.25\nStore 2\t-3\t4\nStore 3\t1200.5\t6\n",
+        "1 1.5 2.25\n2 -3 4\n3 1200.5 6\n",
+        "3\n1.5 2.25\n-3 4\n1200.5 6\n",
+        ",0,1\n0,1.5,2.25\n1,-3,4\n2,1200.5,6\n",
+        "# y x\n2.25 1.5\n# 9 9\n4 -3\n6 1200.5\n",
+        "My stops,,\n\nid,X (m),Y (m)\n,m,m\n7,1.5,2.25\n3,-3,4\n9,1200.5,6\nTotal,1199,12.25\n",
+        'name,x,y\n"A, the\nfirst",1.5,2.25\nB,-3,4,\nC,1200.5,6\n',
+        gzip.compress(b"1.5,2.25\n-3,4\n1200.5,6"),
+    ],
+)
+def test_spellings_of_one_table(saved, content):
+    instance = tsp.read(saved(content))
+    assert (instance.points.tolist(), instance.metric) == (POINTS, "euclidean")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "found no cities"),
+        ("x,y\n", "found no cities"),
+        ("x,y\n1,2\nnan,3\n", "line 3, column 1: 'nan'"),
+        ("x,y\n1,2\n3\n4,5\n", "line 3, column 2: a number is missing"),
+        ("name,x,y\nA,n/a,n/a\nB,1,2\nC,3,4\n", "line 2, column 2: 'n/a'"),
+        ("1.5,oops\n1,2\n3,4\n", "line 1: expected a header"),
+        ("4\n1 2\n3 4\n", "line 1: expected a header"),
+        ("name,x,y\nA,1,2\nB,5,3,4\nC,5,6\n", "line 3: found 4 cells"),
+        ('name,x,y\nZ,0,0\n"A,1,2\nB,3,4\n"C",5,6\n', "quote"),
+        ("1,234\t5\n2,500\t6\n", "line 1, column 1: .* decimal or a thousands mark"),
+        ("17,1.5,2.5\n4,3.5,4.5\n", "add a header"),
+        ("1.5,2.5,10\n3.5,4.5,10\n", "add a header"),
+        ("a,b,c\n1.5,2,3\n4,5,6\n", "cannot tell which"),
+        ("from_lat,from_lon,to_lat,to_lon\n1,2,3,4\n", "columns 1 and 3 could each be the latitude"),
+        ("lat,lon\n10,20\n120,30\n", "line 3, column 1: '120' is not a latitude"),
+        ("0 1 2 3\n1 0 4 5\n2 4 0 6\n3 5 7 0\n", "asymmetric"),
+        ("1,2\n3,4\n".encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_doubtful_tables_are_refused(saved, content, message):
+    with pytest.raises(ValueError, match=message):
+        tsp.read(saved(content))
+
+
+@pytest.mark.parametrize(
+    "header", ["Longitude,Latitude", "lng,lat", "stopLon,stop_lat", "Long. (°),Lat. (°)"]
+)
+def test_latitude_and_longitude_mean_kilometres(saved, header):
+    instance = tsp.read(saved(f"{header}\n179.5,0\n-179.5,0\n10,90\n"))
+    degree = 6371.0088 * np.pi / 180
+    assert instance.distance(0, [1, 2]) == pytest.approx([degree, 90 * degree])
+
+
+def test_three_dimensions(saved):
+    assert tsp.read(saved("x,y,z\n0,0,0\n2,3,6\n")).distance(0, 1) == 7
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0,1,2,7\n1,0,4,3\n2,4,0,5\n7,3,5,0\n",
+        ",A,B,C,D\nA,0,1,2,7\nB,1,0,4,3\nC,2,4,0,5\nD,7,3,5,0\n",
+        ",1,2,3,4\n1,0,1,2,7\n2,1,0,4,3\n3,2,4,0,5\n4,7,3,5,0\n",
+    ],
+)
+def test_a_square_table_holds_distances(saved, content):
+    assert tsp.solve(saved(content)).length == 1 + 3 + 5 + 2
+
+
+def test_npy(saved):
+    def npy(array):
+        buffer = io.BytesIO()
+        np.save(buffer, array)
+        return buffer.getvalue()
+
+    assert tsp.read(saved(npy(np.float32(POINTS)))).points.tolist() == POINTS
+    assert tsp.read(saved(npy(1 - np.eye(5)))).length(range(5)) == 5
+    for content in (npy(np.array([{}], dtype=object)), npy(np.zeros((9, 2)))[:-8]):
+        with pytest.raises(ValueError, match=r"cities\.txt"):
+            tsp.read(saved(content))
+
+
+def test_repeated_points_in_a_real_outline(shared):
+    tour = tsp.solve(shared / "points" / "points.csv")
+    assert sorted(tour.order) == list(range(32))
+    assert tour.length == pytest.approx(tsp.solve(np.unique(tour.instance.points, axis=0)).length)
