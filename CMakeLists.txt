@@ -12,8 +12,35 @@ include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 
 find_package(Threads REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+
+# The CPU kernels: one set of sources, compiled for each instruction set into its own namespace.
+add_library(cpu_kernels STATIC csrc/cpu/runtime.cpp csrc/cpu/dispatch.cpp)
+target_link_libraries(cpu_kernels PUBLIC Threads::Threads $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+list(FILTER kernel_sources EXCLUDE REGEX "/(runtime|dispatch)\\.cpp$")
+
+function(add_instruction_set name lanes)
+  string(TOUPPER ${name} upper)
+  add_library(cpu_${name} OBJECT ${kernel_sources})
+  target_compile_definitions(cpu_${name} PRIVATE
+    PTR_FAST_ISA=${name} PTR_FAST_ISA_NAME="${name}" PTR_FAST_LANES=${lanes} PTR_FAST_${upper})
+  target_compile_options(cpu_${name} PRIVATE -ffp-contract=fast -Wno-psabi ${ARGN})
+  target_sources(cpu_kernels PRIVATE $<TARGET_OBJECTS:cpu_${name}>)
+endfunction()
+
+add_instruction_set(baseline 4)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_instruction_set(avx2 8 -mavx2 -mfma -mf16c -mtune=haswell)
+  # GCC 12 warns about the undefined vectors inside its own AVX-512 headers.
+  add_instruction_set(avx512 16 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_instruction_set(neon 4)
+endif()
+
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 file(GLOB module_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/tsp/*.cpp)
 pybind11_add_module(_C NO_EXTRAS ${module_sources})
-target_link_libraries(_C PRIVATE Threads::Threads)
+target_link_libraries(_C PRIVATE cpu_kernels)

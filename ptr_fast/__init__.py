@@ -3,6 +3,43 @@
 import importlib
 from types import ModuleType
 
+from ptr_fast.models import Decoded, PointerNet, load, save
+from ptr_fast.ops import (
+    BeamResult,
+    PreparedKeys,
+    additive_attention,
+    additive_scores,
+    beam_search,
+    beam_step,
+    build_info,
+    masked_log_softmax,
+    masked_sample,
+    masked_softmax,
+    pointer_cross_entropy,
+    pointer_log_probs,
+    prepare_keys,
+)
+
+__all__ = [
+    "BeamResult",
+    "Decoded",
+    "PointerNet",
+    "PreparedKeys",
+    "additive_attention",
+    "additive_scores",
+    "beam_search",
+    "beam_step",
+    "build_info",
+    "load",
+    "masked_log_softmax",
+    "masked_sample",
+    "masked_softmax",
+    "pointer_cross_entropy",
+    "pointer_log_probs",
+    "prepare_keys",
+    "save",
+]
+
 _LOADED_ON_FIRST_USE = ("tsp",)
 
 

@@ -2,7 +2,19 @@
 
 void bind_tsp(pybind11::module_& parent);
 
+namespace ptr_fast::bindings {
+void bind_instruction_sets(pybind11::module_& module);
+void bind_attend(pybind11::module_& module);
+void bind_softmax(pybind11::module_& module);
+void bind_search(pybind11::module_& module);
+}  // namespace ptr_fast::bindings
+
 PYBIND11_MODULE(_C, module) {
-  module.doc() = "Native code of ptr_fast. Private: call it through ptr_fast.";
+  using namespace ptr_fast::bindings;
+  module.doc() = "Native code of ptr_fast. It trusts its callers' checks: call it through ptr_fast.";
+  bind_instruction_sets(module);
+  bind_attend(module);
+  bind_softmax(module);
+  bind_search(module);
   bind_tsp(module);
 }

@@ -1,0 +1,112 @@
+// One parameter struct per op. Python has checked shapes and dtypes and allocated every output.
+// In the comments, [rows] stands for the grid; [rows, slots, units] names the strides an operand uses.
+#pragma once
+
+#include "core/operand.h"
+
+namespace ptr_fast {
+
+// What becomes of the scores v · tanh(q + k). The values match ptr_fast.ops.attend_spec.
+enum class AttendMode : int32_t { kScores, kLogProbs, kAttention, kCrossEntropy };
+
+// The grid is ordered so that `group_rows` consecutive rows share their keys, values, v and feature_weight.
+// Queries (T) are its last dimension: row r is step r % steps.
+struct AttendParams {
+  AttendMode mode;
+  Grid grid;
+  int64_t group_rows, steps;
+  int64_t keys;   // S
+  int64_t slots;  // K with candidates, else S
+  int64_t hidden, value_size, feature_count;
+  int64_t v_count, feature_weight_count;  // how many heads each of the two has
+  float clip;                             // 0 for none
+  float temperature, dropout_p;
+
+  Operand query;           // [rows, hidden]
+  Operand key;             // [rows, keys, hidden]
+  Operand v;               // [rows, hidden]
+  Operand features;        // [rows, slots, feature_count]
+  Operand feature_weight;  // [rows, feature_count, hidden]
+  Operand bias;            // [rows, slots]
+  Operand value;           // [rows, keys, value_size]
+  Operand candidates;      // [rows, slots]: a key, or -1
+  Operand mask;            // [rows, slots]
+  Operand target;          // [rows]: a slot, or negative
+  Operand taken_at;        // [rows, keys]: a key is masked in the steps after this one
+  Operand seed;            // one int64, with dropout
+  Operand key_exp;         // [rows, keys, hidden] and [rows, keys]: what prepare_keys made of key
+  Operand key_peak;
+
+  Operand out;      // [rows, slots], the context [rows, value_size] or the loss [rows]
+  Operand weights;  // [rows, slots], after dropout
+  // [rows, slots] float32, before clipping and -inf where masked. Forward fills it if present; backward then
+  // reads it in place of mask and taken_at, and need not score again.
+  Operand scores;
+
+  // Backward only; those that nobody wants are absent. All results are float32 with contiguous units.
+  Operand grad_out, grad_weights;
+  Operand grad_query, grad_features, grad_bias;  // never broadcast
+  Operand grad_key, grad_value;                  // one [keys, units] block per group
+  Operand grad_v, grad_feature_weight;           // contiguous, in the shapes of v and feature_weight
+  bool add_to_grad_key, add_to_grad_value;       // they hold sums to go on with, rather than garbage
+};
+
+// key_exp = e^{2·key} and key_peak = max |key| over the units, or inf if one is not finite. Both are float32.
+struct PrepareKeysParams {
+  Grid grid;
+  int64_t keys, hidden;
+  Operand key, key_exp, key_peak;
+};
+
+// Forward reads x and mask and writes out. Backward reads out and grad_out and writes grad_x. All are [rows,
+// slots].
+struct SoftmaxParams {
+  Grid grid;
+  int64_t slots;
+  bool log;
+  Operand x, mask, out, grad_out, grad_x;
+};
+
+struct SampleParams {
+  Grid grid;
+  int64_t slots;
+  Operand logits, mask;     // [rows, slots]
+  Operand uniform;          // [rows] float64 in [0, 1)
+  Operand index, log_prob;  // [rows]
+};
+
+// The grid is the batch.
+struct BeamStepParams {
+  Grid grid;
+  int64_t beams, tokens, width;
+  Operand scores;                     // [rows, beams]
+  Operand log_probs;                  // [rows, beams, tokens]
+  Operand new_scores, parent, token;  // [rows, width], contiguous
+};
+
+// One attention layer of the decoder. Everything is contiguous float32.
+struct DecoderAttention {
+  const float* weight;  // [hidden, hidden], applied to the query
+  const float* bias;    // [hidden]
+  const float* v;       // [hidden]
+  const float* keys;    // [batch, items, hidden]
+};
+
+// A pointer network's whole decoding loop: LSTM cell, glimpses, pointer; no item is chosen twice.
+struct DecodeParams {
+  int64_t batch, items, input_size, hidden, glimpses;
+  int64_t width;  // beams, or samples when there are uniforms
+  float clip, temperature;
+  const float* inputs;       // [batch, items, input_size]: what the cell reads after choosing an item
+  const float* first_input;  // [input_size]
+  const float* summary;      // [batch, hidden]: the cell's first hidden state and memory
+  const float* cell_weight;  // [4·hidden, input_size + hidden], gates in torch's order
+  const float* cell_bias;    // [4·hidden]
+  DecoderAttention glimpse, pointer;
+  const int64_t* lengths;  // [batch], each in [0, items]; absent when all are full
+  const double* uniforms;  // [items, batch, width]
+  int64_t* indices;        // [batch, width, items], -1 past the end
+  float* log_prob;         // [batch, width], -inf where the beam found no more sequences
+};
+
+}  // namespace ptr_fast

@@ -1,0 +1,85 @@
+#include "cpu/distribution.h"
+#include "cpu/entry_points.h"
+#include "cpu/threads.h"
+
+namespace ptr_fast::cpu::PTR_FAST_ISA {
+namespace {
+
+// Narrow rows go through each pass several at a time, so that one row's reductions overlap the next one's.
+int rows_at_a_time(int64_t slots) {
+  return static_cast<int>(larger<int64_t>(1, smaller<int64_t>(kLanes, 2048 / slots)));
+}
+
+template <bool kLog>
+void softmax_rows(const SoftmaxParams& p, Range rows) {
+  const int64_t slots = p.slots, width = padded(slots);
+  const int block = rows_at_a_time(slots);
+  Buffer<float> all_logits(block * width), all_terms(kLog ? 0 : block * width);
+  RowCursor cursor(p.grid, rows.begin);
+  for (int64_t first = rows.begin; first < rows.end; first += block) {
+    const int count = static_cast<int>(smaller<int64_t>(block, rows.end - first));
+    float shift[kLanes], sum[kLanes] = {};
+    int64_t out_offset[kLanes];
+    for (int r = 0; r < count; ++r, cursor.advance()) {
+      shift[r] = shift_for(
+          read_masked(all_logits + r * width, p.x, cursor.offset(p.x), p.mask, cursor.offset(p.mask), slots));
+      out_offset[r] = cursor.offset(p.out);
+    }
+    for (int r = 0; r < count; ++r) {
+      const float* logits = all_logits + r * width;
+      sum[r] =
+          kLog ? exp_sum(logits, slots, shift[r]) : exp_sum(logits, slots, shift[r], all_terms + r * width);
+    }
+    const Vec normalizers = kLog ? log(load(sum)) : 1.0f / load(sum);
+    for (int r = 0; r < count; ++r) {
+      float* logits = all_logits + r * width;
+      const float* terms = kLog ? nullptr : all_terms + r * width;
+      const float row_shift = shift[r], normalizer = normalizers[r];
+      produce_row(p.out, out_offset[r], p.out.slot_stride, slots, logits,
+                  [&](int64_t i, auto) PTR_FAST_LAMBDA {
+                    return kLog ? log_probability(load(logits + i), row_shift, normalizer)
+                                : probability(load(logits + i), load(terms + i), normalizer);
+                  });
+    }
+  }
+}
+
+// The output shows what was masked, so the mask is not needed. A gradient there may be NaN, and is dropped.
+template <bool kLog>
+void softmax_backward_rows(const SoftmaxParams& p, Range rows) {
+  constexpr float kMasked = kLog ? -kInf : 0.0f;
+  const int64_t slots = p.slots;
+  Buffer<float> spare_out(padded(slots)), spare_grad(padded(slots));
+  RowCursor cursor(p.grid, rows.begin);
+  for (int64_t row = rows.begin; row < rows.end; ++row, cursor.advance()) {
+    const float* out = view_row(spare_out, p.out, cursor.offset(p.out), p.out.slot_stride, slots);
+    const float* grad =
+        view_row(spare_grad, p.grad_out, cursor.offset(p.grad_out), p.grad_out.slot_stride, slots);
+    const float total = sum_over(slots, [&](int64_t i, auto lanes) PTR_FAST_LAMBDA {
+      const Vec y = lanes.load(out + i), g = lanes.load(grad + i);
+      return y == kMasked ? Vec{} : (kLog ? g : g * y);
+    });
+    produce_row(p.grad_x, cursor.offset(p.grad_x), p.grad_x.slot_stride, slots, spare_grad,
+                [&](int64_t i, auto lanes) PTR_FAST_LAMBDA {
+                  const Vec y = lanes.load(out + i), g = lanes.load(grad + i);
+                  return y == kMasked ? Vec{} : (kLog ? g - exp(y) * total : y * (g - total));
+                });
+  }
+}
+
+}  // namespace
+
+void softmax(const SoftmaxParams& p, int threads) {
+  if (p.slots == 0) return;
+  parallel_for(p.grid.rows, 2 * p.slots + 30, threads,
+               [&](Range rows) { p.log ? softmax_rows<true>(p, rows) : softmax_rows<false>(p, rows); });
+}
+
+void softmax_backward(const SoftmaxParams& p, int threads) {
+  if (p.slots == 0) return;
+  parallel_for(p.grid.rows, 2 * p.slots + 30, threads, [&](Range rows) {
+    p.log ? softmax_backward_rows<true>(p, rows) : softmax_backward_rows<false>(p, rows);
+  });
+}
+
+}  // namespace ptr_fast::cpu::PTR_FAST_ISA

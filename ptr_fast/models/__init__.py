@@ -1,0 +1,6 @@
+"""Models built on the ops. They hold no kernel logic."""
+
+from ptr_fast.models.checkpoint import load, save
+from ptr_fast.models.pointer_net import Decoded, PointerNet
+
+__all__ = ["Decoded", "PointerNet", "load", "save"]

@@ -1,0 +1,76 @@
+"""Checkpoints: one safetensors file with the model's class, its config and a format version. No pickle."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from ptr_fast.files import atomic_path
+from ptr_fast.models.pointer_net import PointerNet
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"  # inside a training run's folder
+_SHIPPED = Path(__file__).parent.parent / "weights"
+_MODELS: dict[str, type[nn.Module]] = {"PointerNet": PointerNet}
+
+
+def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Writes one of this package's models to `path`, whole or not at all."""
+    name = type(model).__name__
+    if _MODELS.get(name) is not type(model):
+        raise TypeError(f"model is a {name}, but save takes only: {', '.join(_MODELS)}")
+    header = {"format_version": FORMAT_VERSION, "model": name, "config": model.config}
+    # Copies, because cuDNN keeps an LSTM's weights in one block, which safetensors refuses.
+    tensors = {key: t.to("cpu", copy=True).contiguous() for key, t in model.state_dict().items()}
+    with atomic_path(path) as draft:
+        draft.write_bytes(safetensors.torch.save(tensors, {"ptr_fast": json.dumps(header)}))
+
+
+def load(path_or_name: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:
+    """Opens a checkpoint, a training run's folder, or a shipped model such as "tsp", in eval mode."""
+    path = _locate(path_or_name)
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = (file.metadata() or {}).get("ptr_fast")
+            # Copies, so that the model does not depend on the file staying as it is.
+            tensors = {key: file.get_tensor(key).clone() for key in file.keys()} if header else {}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
+    if header is None:
+        raise ValueError(f"{path} is a safetensors file, but ptr_fast.save did not write it")
+    try:
+        return _build(json.loads(header), tensors).to(device).eval()
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} cannot be loaded: {error}") from None
+
+
+def _build(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> nn.Module:
+    if header["format_version"] > FORMAT_VERSION or header["model"] not in _MODELS:
+        raise ValueError(
+            f"it holds a {header['model']} in format {header['format_version']}, from a newer release; upgrade ptr_fast"
+        )
+    with torch.device("meta"):  # allocates nothing, and leaves the random state alone
+        model = _MODELS[header["model"]](**header["config"])
+    expected = {key: t.shape for key, t in model.state_dict().items()}
+    if expected != {key: t.shape for key, t in tensors.items()}:
+        raise ValueError("its tensors do not fit its config")
+    model.load_state_dict(tensors, assign=True)
+    return model
+
+
+def _locate(path_or_name: str | os.PathLike[str]) -> Path:
+    shipped = {path.stem: path for path in _SHIPPED.glob("*.safetensors")}
+    if isinstance(path_or_name, str) and path_or_name in shipped:
+        return shipped[path_or_name]
+    path = Path(path_or_name)
+    path = path / MODEL_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{path} does not exist, and is none of the shipped models: {', '.join(sorted(shipped))}"
+        )
+    return path

@@ -1,0 +1,91 @@
+"""Encoders for PointerNet. Each takes x [B, n, input_size] with zeroed padding, and a mask of the real items."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Encoded(NamedTuple):
+    items: Tensor  # [B, n, H]: what keys are made from
+    summary: Tensor  # [B, H]: the decoder's first state
+    decoder_inputs: Tensor  # [B, n, decoder_input_size]: what the decoder reads after choosing an item
+
+
+class LSTM(nn.LSTM):
+    """Reads its inputs directly: a linear embedding in front would only repeat its input weights."""
+
+    def __init__(self, input_size: int, hidden_size: int, layers: int = 1) -> None:
+        super().__init__(input_size, hidden_size, layers, batch_first=True)
+        # torch scales these by the hidden size, which leaves a few coordinates too faint to learn from.
+        bound = math.sqrt(3 / input_size)
+        nn.init.uniform_(self.get_parameter("weight_ih_l0"), -bound, bound)
+
+    def outputs(self, x: Tensor, start: Tensor | None = None) -> Tensor:
+        """Every step's hidden state. `start` [B, H] is both the first hidden state and the first memory."""
+        dtype = self.get_parameter("weight_ih_l0").dtype
+        state = None if start is None else (start[None].to(dtype).contiguous(),) * 2
+        # Under autocast, torch's LSTM fails on processors without bfloat16 instructions.
+        with torch.autocast("cpu", enabled=False):
+            return self(x.to(dtype), state)[0]
+
+
+class LSTMEncoder(nn.Module):
+    def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
+        super().__init__()
+        self.lstm = LSTM(input_size, hidden_size, layers)
+        self.decoder_input_size = input_size
+
+    def forward(self, x: Tensor, real: Tensor | None) -> Encoded:
+        items = self.lstm.outputs(x)
+        if real is None:
+            return Encoded(items, items[:, -1], x)
+        last = (real.sum(1) - 1).clamp_min(0)
+        return Encoded(items, items.take_along_dim(last[:, None, None], 1).squeeze(1), x)
+
+
+class TransformerEncoder(nn.Module):
+    """Self-attention with no positions, so the order of the items does not matter."""
+
+    def __init__(self, input_size: int, hidden_size: int, layers: int, heads: int) -> None:
+        super().__init__()
+        if hidden_size % heads:
+            raise ValueError(f"hidden_size is {hidden_size}, but must be a multiple of heads, {heads}")
+        self.embed = nn.Linear(input_size, hidden_size)
+        self.layers = nn.ModuleList(_TransformerLayer(hidden_size, heads) for _ in range(layers))
+        self.norm = nn.LayerNorm(hidden_size)
+        self.decoder_input_size = hidden_size
+
+    def forward(self, x: Tensor, real: Tensor | None) -> Encoded:
+        # An empty instance attends to its padding, which keeps it finite.
+        visible = None if real is None else real | ~real[:, :1]
+        items = self.embed(x)
+        for layer in self.layers:
+            items = layer(items, None if visible is None else visible[:, None, None])
+        items = self.norm(items)
+        if visible is None:
+            return Encoded(items, items.mean(1), items)
+        return Encoded(items, (items * visible[..., None]).sum(1) / visible.sum(1, keepdim=True), items)
+
+
+class _TransformerLayer(nn.Module):
+    """Written out because torch's own layer holds all n² attention weights in inference."""
+
+    def __init__(self, size: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 3 * size))
+        self.merge = nn.Linear(size, size)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(size), nn.Linear(size, 2 * size), nn.ReLU(inplace=True), nn.Linear(2 * size, size)
+        )
+
+    def forward(self, items: Tensor, visible: Tensor | None) -> Tensor:
+        query, key, value = (
+            part.transpose(1, 2) for part in self.project(items).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        )
+        attended = functional.scaled_dot_product_attention(query, key, value, visible)
+        items = items + self.merge(attended.transpose(1, 2).flatten(2))
+        return items + self.feed_forward(items)

@@ -1,0 +1,278 @@
+"""The one autograd function behind the four additive ops, for eager mode and for torch.library."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ptr_fast._extension import native
+from ptr_fast.ops import dispatch, reference
+from ptr_fast.ops.attend_spec import (
+    ATTENTION,
+    CROSS_ENTROPY,
+    DIFFERENTIABLE,
+    LOG_PROBS,
+    SCORES,
+    Inputs,
+    Options,
+    Plan,
+    plan_for,
+)
+from ptr_fast.ops.prepare_keys import GradientSums, PreparedKeys
+
+Outputs = tuple[
+    Tensor, Tensor | None, Tensor | None
+]  # the result, attention weights, scores kept for backward
+Gradients = list[Tensor | None]
+_KEY, _VALUE, _INPUTS = Inputs._fields.index("key"), Inputs._fields.index("value"), len(Inputs._fields)
+
+
+def run(
+    inputs: Inputs, options: Options, plan: Plan, traced: bool, key: object, value: object
+) -> tuple[Tensor, Tensor | None]:
+    """Returns (result, attention weights). `key` and `value` are as the caller gave them, perhaps prepared."""
+    query = inputs.query
+    dtype = dispatch.autocast_dtype(query)
+    if dtype is None:
+        if plan.mixed:
+            raise TypeError(plan.mixed)
+        dtype = query.dtype
+    elif options.mode in (LOG_PROBS, CROSS_ENTROPY):
+        dtype = torch.float32
+    if not dispatch.has_kernels(query):
+        return _reference(inputs, options, plan, dtype)
+    if options.mode == CROSS_ENTROPY:
+        dtype = torch.float32  # the caller sums first and rounds afterwards
+    if options.dropout_p:
+        inputs = inputs._replace(seed=torch.randint(2**62, (), device=query.device))
+
+    if traced:
+        out, weights, _ = _registered(
+            *inputs, *options, dtype, torch.is_grad_enabled() and _keeps_scores(options, plan)
+        )
+        return out, weights if options.need_weights else None
+    if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)):
+        return _forward(inputs, options, plan, dtype, False)[:2]
+    key_link, key_sums = _in_place_sum(key, plan)
+    value_link, value_sums = _in_place_sum(value, plan)
+    return _apply(
+        *inputs[:DIFFERENTIABLE], key_link, value_link, (inputs, options, plan, dtype, key_sums, value_sums)
+    )
+
+
+def _reference(
+    inputs: Inputs, options: Options, plan: Plan, dtype: torch.dtype, survivors: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    floats: Any = [None if t is None else t.to(dtype) for t in inputs[:DIFFERENTIABLE]]
+    out, weights = reference.attend(Inputs(*floats, *inputs[DIFFERENTIABLE:]), options, plan, survivors)
+    return out.to(dtype), weights.to(dtype) if weights is not None and options.need_weights else None
+
+
+def _keeps_scores(options: Options, plan: Plan) -> bool:
+    """Scores spare the backward pass a round of scoring. They are kept where that adds no order of memory."""
+    single = plan.one_step or plan.rows[-1] == 1
+    return options.mode != SCORES and (options.mode == LOG_PROBS or options.need_weights or single)
+
+
+def _in_place_sum(given: object, plan: Plan) -> tuple[Tensor | None, GradientSums | None]:
+    if (
+        isinstance(given, PreparedKeys)
+        and 0 not in plan.rows
+        and math.prod(given.shape[:-2]) == math.prod(plan.groups)
+    ):
+        return given._link, given._sums
+    return None, None
+
+
+def _allocate(inputs: Inputs, options: Options, plan: Plan, dtype: torch.dtype, keep_scores: bool) -> Outputs:
+    empty, mode = inputs.query.new_empty, options.mode
+    scores = (*plan.rows, plan.slots)
+    if mode == ATTENTION and inputs.value is not None:
+        shape = (*plan.rows, inputs.value.shape[-1])
+    else:
+        shape = plan.rows if mode == CROSS_ENTROPY else scores
+    return (
+        empty(shape, dtype=dtype),
+        empty(scores, dtype=dtype) if options.need_weights else None,
+        empty(scores, dtype=torch.float32) if keep_scores else None,
+    )
+
+
+def _forward(inputs: Inputs, options: Options, plan: Plan, dtype: torch.dtype, keep_scores: bool) -> Outputs:
+    outputs = _allocate(inputs, options, plan, dtype, keep_scores)
+    native.attend(inputs, options, plan, *outputs, dispatch.launch_site(inputs.query))
+    return outputs
+
+
+def _save(ctx: Any, inputs: Inputs, options: Options, plan: Plan, scores: Tensor | None) -> None:
+    ctx.options, ctx.plan = options, plan
+    ctx.set_materialize_grads(False)
+    # Kept scores show what was masked, so a decoder may go on editing its mask in place.
+    ctx.save_for_backward(*(inputs if scores is None else inputs._replace(mask=None, taken_at=None)), scores)
+
+
+def _allocate_gradients(inputs: Inputs, plan: Plan, wanted: Sequence[bool]) -> Gradients:
+    """In the shapes that the kernel writes, which may be broadcast versions of the inputs'."""
+    rows, groups, slots, _ = plan
+    leading = (rows, groups, (), (*rows, slots), (), (*rows, slots), groups)
+    own_dims = (1, 2, 2, 1, 3, 0, 2)
+    make = inputs.query.new_zeros if 0 in rows else inputs.query.new_empty
+    return [
+        make(lead + (tuple(tensor.shape)[-own:] if own else ()), dtype=torch.float32) if want else None  # type: ignore[union-attr]
+        for tensor, want, lead, own in zip(inputs, wanted, leading, own_dims, strict=False)
+    ]
+
+
+def _kernel_gradients(
+    inputs: Inputs,
+    options: Options,
+    plan: Plan,
+    incoming: Sequence[Tensor | None],
+    wanted: Sequence[bool],
+    sums: Sequence[tuple[int, GradientSums]] = (),
+) -> Gradients:
+    """`incoming` is (scores, grad_out, grad_weights). Gradients with `sums` go there instead of to the result."""
+    wanted = list(wanted)
+    for index, _ in sums:
+        wanted[index] = False
+    results = _allocate_gradients(inputs, plan, wanted)
+    targets, started = results.copy(), [False] * DIFFERENTIABLE
+    for index, its_sums in sums:
+        targets[index], started[index] = its_sums.open(inputs[index])  # type: ignore[arg-type]
+    site = dispatch.launch_site(inputs.query)
+    native.attend_backward(
+        inputs, options, plan, *incoming, tuple(targets), started[_KEY], started[_VALUE], site
+    )
+    return results
+
+
+def _backward(
+    ctx: Any,
+    grad_out: Tensor | None,
+    grad_weights: Tensor | None,
+    sums: Sequence[tuple[int, GradientSums]] = (),
+) -> Gradients:
+    """Autograd sums the results over broadcast dimensions and casts them to their inputs' dtypes."""
+    *saved, scores = ctx.saved_tensors
+    inputs, options, wanted = Inputs(*saved), ctx.options, ctx.needs_input_grad[:DIFFERENTIABLE]
+    grad = grad_out if grad_out is not None else grad_weights
+    if grad is None:
+        return [None] * DIFFERENTIABLE
+    if dispatch.needs_plain_backward(grad):
+        return _plain_gradients(inputs, options, ctx.plan, scores, (grad_out, grad_weights), wanted)
+    incoming = (scores, grad_out, grad_weights)
+    if not dispatch.is_traced(grad):
+        return _kernel_gradients(inputs, options, ctx.plan, incoming, wanted, sums)
+    found = iter(_registered_backward(*inputs, *options, *incoming, wanted))
+    return [next(found) if want else None for want in wanted]
+
+
+def _plain_gradients(
+    inputs: Inputs,
+    options: Options,
+    plan: Plan,
+    scores: Tensor | None,
+    grads: Sequence[Tensor | None],
+    wanted: Sequence[bool],
+) -> Gradients:
+    if scores is not None:
+        inputs = inputs._replace(mask=scores != -math.inf)
+    survivors: Any = None
+    if options.dropout_p:
+        survivors = _forward(inputs, options._replace(need_weights=True), plan, torch.float32, False)[1] != 0
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views, so that a tensor given twice (key is value) gets each of its two gradients once.
+        views: Any = [t.view_as(t) if want else t for t, want in zip(inputs, wanted, strict=False)]  # type: ignore[union-attr, arg-type]
+        outputs = _reference(
+            Inputs(*views, *inputs[DIFFERENTIABLE:]), options, plan, torch.float32, survivors
+        )
+    pairs: Any = [(out, grad.float()) for out, grad in zip(outputs, grads, strict=True) if grad is not None]
+    sources = [view for view, want in zip(views, wanted, strict=True) if want]
+    outs, out_grads = zip(*pairs, strict=True)
+    found = iter(torch.autograd.grad(outs, sources, out_grads, create_graph=create_graph, allow_unused=True))
+    return [next(found) if want else None for want in wanted]
+
+
+class Attend(torch.autograd.Function):
+    """Takes the differentiable inputs, two links to in-place gradient sums, and the rest in one tuple."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
+        inputs, options, plan, dtype, key_sums, value_sums = arguments[-1]
+        out, weights, scores = _forward(inputs, options, plan, dtype, _keeps_scores(options, plan))
+        _save(ctx, inputs, options, plan, scores)
+        ctx.sums = [pair for pair in ((_KEY, key_sums), (_VALUE, value_sums)) if pair[1] is not None]
+        return out, weights
+
+    @staticmethod
+    def backward(ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None) -> tuple[Tensor | None, ...]:
+        return *_backward(ctx, grad_out, grad_weights, ctx.sums), None, None, None
+
+
+_apply = dispatch.direct_apply(Attend)
+
+
+# The same for torch.library, whose arguments are flat and whose results cannot be None.
+
+
+def _unflatten(arguments: Sequence[Any]) -> tuple[Inputs, Options, Plan, Sequence[Any]]:
+    end = _INPUTS + len(Options._fields)
+    inputs = Inputs(*arguments[:_INPUTS])
+    if inputs.key_exp is not None and inputs.key_peak is not None:
+        inputs = inputs._replace(key_exp=inputs.key_exp.contiguous(), key_peak=inputs.key_peak.contiguous())
+    plan = plan_for(inputs, dispatch.is_traced(inputs.query))
+    return inputs, Options(*arguments[_INPUTS:end]), plan, arguments[end:]
+
+
+def _flat_forward(produce: Any) -> Any:
+    def forward(*arguments: Any) -> tuple[Tensor, ...]:
+        inputs, options, plan, rest = _unflatten(arguments)
+        return tuple(
+            inputs.query.new_empty(0) if t is None else t for t in produce(inputs, options, plan, *rest)
+        )
+
+    return forward
+
+
+def _flat_setup(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    tensors, options, plan, (_, keep_scores) = _unflatten(inputs)
+    ctx.mark_non_differentiable(*output[1 + options.need_weights :])
+    _save(ctx, tensors, options, plan, output[2] if keep_scores else None)
+
+
+def _flat_backward(
+    ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None, _: Any
+) -> tuple[Tensor | None, ...]:
+    grads = _backward(ctx, grad_out, grad_weights if ctx.options.need_weights else None)
+    return *grads, *[None] * (len(ctx.needs_input_grad) - DIFFERENTIABLE)
+
+
+def _flat_gradients(*arguments: Any) -> list[Tensor]:
+    inputs, options, plan, (*incoming, wanted) = _unflatten(arguments)
+    return [grad for grad in _kernel_gradients(inputs, options, plan, incoming, wanted) if grad is not None]
+
+
+def _flat_allocate_gradients(*arguments: Any) -> list[Tensor]:
+    inputs, _, plan, rest = _unflatten(arguments)
+    return [grad for grad in _allocate_gradients(inputs, plan, rest[-1]) if grad is not None]
+
+
+_ARGUMENTS = (
+    ", ".join(f"Tensor{'?' if name in Inputs._field_defaults else ''} {name}" for name in Inputs._fields)
+    + ", int mode, float clip, float temperature, float dropout_p, bool need_weights"
+)
+_registered = dispatch.register(
+    f"attend({_ARGUMENTS}, ScalarType dtype, bool keep_scores) -> (Tensor, Tensor, Tensor)",
+    _flat_forward(_forward),
+    _flat_forward(_allocate),
+    _flat_backward,
+    _flat_setup,
+)
+_registered_backward = dispatch.register(
+    f"attend_backward({_ARGUMENTS}, Tensor? scores, Tensor? grad_out, Tensor? grad_weights, bool[] wanted) -> Tensor[]",
+    _flat_gradients,
+    _flat_allocate_gradients,
+)

@@ -1,0 +1,135 @@
+"""Decides how a call runs: straight into the extension, through torch.library, or as plain PyTorch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ptr_fast._extension import native
+
+KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+_library = torch.library.Library("ptr_fast", "DEF")
+_kernels_on = True
+
+
+def build_info() -> dict[str, Any]:
+    """The CPU instruction set in use, and the CUDA architectures built (None without CUDA)."""
+    return {"cpu": native.instruction_set(), "cuda": None}
+
+
+def launch_site(tensor: Tensor) -> Any:
+    """What the extension needs in order to run where `tensor` lives."""
+    if tensor.is_cpu:
+        return torch.get_num_threads()
+    raise RuntimeError("this build of ptr_fast has no CUDA kernels; move the tensors to the CPU")
+
+
+def has_kernels(tensor: Tensor) -> bool:
+    """False where the plain-PyTorch twin must run: float64, other devices, torch.func and forward-mode AD."""
+    return (
+        _kernels_on
+        and tensor.dtype in KERNEL_DTYPES
+        and (tensor.is_cpu or tensor.is_cuda)
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+    )
+
+
+@contextmanager
+def plain_pytorch() -> Iterator[None]:
+    """Makes every op in the process run its twin, for comparisons."""
+    global _kernels_on
+    before, _kernels_on = _kernels_on, False
+    try:
+        yield
+    finally:
+        _kernels_on = before
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether something records the call, so that it must go through a registered op."""
+    return (
+        torch.compiler.is_compiling()
+        or type(tensor) not in PLAIN_TYPES
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+    )
+
+
+def needs_plain_backward(grad: Tensor) -> bool:
+    """Whether this backward pass is itself differentiated or vmapped."""
+    return torch.is_grad_enabled() or not torch._C._has_storage(grad)
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    """The dtype that autocast gives products of this tensor, or None if it leaves them alone."""
+    if not torch._C._is_any_autocast_enabled() or tensor.dtype == torch.float64 or tensor.is_meta:
+        return None
+    kind = tensor.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
+def log_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype of log-probabilities made from this tensor."""
+    return tensor.dtype if autocast_dtype(tensor) is None else torch.float32
+
+
+def register(
+    schema: str,
+    kernel: Callable[..., Any],
+    allocate: Callable[..., Any],
+    backward: Callable[..., Any] | None = None,
+    setup_context: Callable[..., None] | None = None,
+) -> Callable[..., Any]:
+    """Defines a torch.library op. `allocate` makes its outputs without filling them."""
+    name = _library.define(schema)
+    for backend in ("CPU", "CUDA"):
+        _library.impl(name, kernel, backend)
+    torch.library.register_fake(f"ptr_fast::{name}", allocate, lib=_library)
+    if backward is not None:
+        torch.library.register_autograd(
+            f"ptr_fast::{name}", backward, setup_context=setup_context, lib=_library
+        )
+    return getattr(torch.ops.ptr_fast, name).default
+
+
+def define_op(
+    schema: str,
+    kernel: Callable[..., Any],
+    allocate: Callable[..., Any],
+    backward: Callable[..., Any] | None = None,
+    setup_context: Callable[..., None] | None = None,
+) -> Callable[..., Any]:
+    """Registers an op and returns a function that reaches its kernel by the cheapest road that is right."""
+    registered = register(schema, kernel, allocate, backward, setup_context)
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = kernel(*inputs)
+        if setup_context is not None:
+            setup_context(ctx, inputs, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": backward and staticmethod(backward)}
+    function: Any = type(
+        schema.partition("(")[0].title().replace("_", ""), (torch.autograd.Function,), methods
+    )
+    apply = direct_apply(function)
+
+    def call(*inputs: Any) -> Any:
+        if is_traced(inputs[0]):
+            return registered(*inputs)
+        if backward and torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
+            return apply(*inputs)
+        return kernel(*inputs)
+
+    return call
+
+
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """Function.apply without its Python wrapper, which serves torch.func alone and costs microseconds."""
+    return super(torch.autograd.Function, function).apply

@@ -1,0 +1,6 @@
+"""Seeded random calls of every op, judged against float64. `ptr-fast check` and the tests run them."""
+
+from ptr_fast.verify.cases import CASES
+from ptr_fast.verify.judge import Case, worst_error
+
+__all__ = ["CASES", "Case", "worst_error"]
