@@ -40,7 +40,7 @@ __all__ = [
     "save",
 ]
 
-_LOADED_ON_FIRST_USE = ("tsp",)
+_LOADED_ON_FIRST_USE = ("tasks", "train", "tsp")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ptr_fast._extension import native
+from ptr_fast.ops import dispatch
 
 
 @pytest.fixture(autouse=True)
@@ -9,16 +9,14 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=native.instruction_sets() + ["cuda"] * torch.cuda.is_available())
+@pytest.fixture(params=dispatch.instruction_sets() + ["cuda"] * torch.cuda.is_available())
 def device(request):
     """Runs a test on each instruction set of this processor, and on the GPU if there is one."""
     if request.param == "cuda":
         yield torch.device("cuda")
         return
-    before = native.instruction_set()
-    native.use_instruction_set(request.param)
-    yield torch.device("cpu")
-    native.use_instruction_set(before)
+    with dispatch.instruction_set(request.param):
+        yield torch.device("cpu")
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from typing import NoReturn
 
 COMMANDS = [
     "tsp",
+    "train",
+    "check",
 ]
 
 MISTAKE = 2

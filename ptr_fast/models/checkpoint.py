@@ -12,6 +12,7 @@ from torch import nn
 
 from ptr_fast.files import atomic_path
 from ptr_fast.models.pointer_net import PointerNet
+from ptr_fast.ops.dispatch import usable_device
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # inside a training run's folder
@@ -24,36 +25,49 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     name = type(model).__name__
     if _MODELS.get(name) is not type(model):
         raise TypeError(f"model is a {name}, but save takes only: {', '.join(_MODELS)}")
-    header = {"format_version": FORMAT_VERSION, "model": name, "config": model.config}
-    # Copies, because cuDNN keeps an LSTM's weights in one block, which safetensors refuses.
-    tensors = {key: t.to("cpu", copy=True).contiguous() for key, t in model.state_dict().items()}
-    with atomic_path(path) as draft:
-        draft.write_bytes(safetensors.torch.save(tensors, {"ptr_fast": json.dumps(header)}))
+    write_file(path, {"model": name, "config": model.config}, model.state_dict())
 
 
 def load(path_or_name: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:
     """Opens a checkpoint, a training run's folder, or a shipped model such as "tsp", in eval mode."""
-    path = _locate(path_or_name)
+    path, device = _locate(path_or_name), usable_device(device)
+    header, tensors = read_file(path)
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = (file.metadata() or {}).get("ptr_fast")
-            # Copies, so that the model does not depend on the file staying as it is.
-            tensors = {key: file.get_tensor(key).clone() for key in file.keys()} if header else {}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
-    if header is None:
-        raise ValueError(f"{path} is a safetensors file, but ptr_fast.save did not write it")
-    try:
-        return _build(json.loads(header), tensors).to(device).eval()
+        return _build(header, tensors).to(device).eval()
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from None
 
 
+def write_file(
+    path: str | os.PathLike[str], header: dict[str, Any], tensors: dict[str, torch.Tensor]
+) -> None:
+    # Copies, because cuDNN keeps an LSTM's weights in one block, which safetensors refuses.
+    copies = {key: t.detach().to("cpu", copy=True).contiguous() for key, t in tensors.items()}
+    metadata = {"ptr_fast": json.dumps({"format_version": FORMAT_VERSION, **header})}
+    with atomic_path(path) as draft:
+        draft.write_bytes(safetensors.torch.save(copies, metadata))
+
+
+def read_file(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {}).get("ptr_fast", "null"))
+            version = header.get("format_version") if isinstance(header, dict) else None
+            if not isinstance(version, int):
+                raise ValueError(f"{path} is a safetensors file, but ptr_fast did not write it")
+            if version > FORMAT_VERSION:
+                raise ValueError(f"{path} is in format {version}, from a newer release; upgrade ptr_fast")
+            # Copies, so that nothing depends on the file staying as it is.
+            return header, {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
+
+
 def _build(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> nn.Module:
-    if header["format_version"] > FORMAT_VERSION or header["model"] not in _MODELS:
-        raise ValueError(
-            f"it holds a {header['model']} in format {header['format_version']}, from a newer release; upgrade ptr_fast"
-        )
+    if "model" not in header:
+        raise ValueError(f"it is a training state; the model is {MODEL_FILE} beside it")
+    if header["model"] not in _MODELS:
+        raise ValueError(f"it holds a {header['model']}, from a newer release; upgrade ptr_fast")
     with torch.device("meta"):  # allocates nothing, and leaves the random state alone
         model = _MODELS[header["model"]](**header["config"])
     expected = {key: t.shape for key, t in model.state_dict().items()}

@@ -22,6 +22,29 @@ def build_info() -> dict[str, Any]:
     return {"cpu": native.instruction_set(), "cuda": None}
 
 
+def instruction_sets() -> list[str]:
+    """The ones that this processor runs, fastest first."""
+    return native.instruction_sets()
+
+
+@contextmanager
+def instruction_set(name: str) -> Iterator[None]:
+    """Makes the whole process use that one's kernels, for comparisons."""
+    before = native.instruction_set()
+    native.use_instruction_set(name)
+    try:
+        yield
+    finally:
+        native.use_instruction_set(before)
+
+
+def usable_device(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"device {str(device)!r} cannot be used: {str(error).splitlines()[0]}") from None
+
+
 def launch_site(tensor: Tensor) -> Any:
     """What the extension needs in order to run where `tensor` lives."""
     if tensor.is_cpu:

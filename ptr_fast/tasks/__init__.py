@@ -1,0 +1,25 @@
+"""Data, losses and metrics, one module for each task. Each loads on first use."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ptr_fast.tasks.task import Task
+
+# The name on the command line, and the Task class in the module of that name.
+TASKS = {
+    "tsp": "TravellingSalesman",
+}
+
+
+def task_named(name: str) -> "Task":
+    if name not in TASKS:
+        raise ValueError(f"there is no task {name!r}; the tasks are: {', '.join(TASKS)}")
+    return getattr(__getattr__(name.replace("-", "_")), TASKS[name])()
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name.replace("_", "-") in TASKS:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

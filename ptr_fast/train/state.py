@@ -1,0 +1,60 @@
+"""A run's state in one safetensors file, from which it goes on as if it had never stopped."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ptr_fast.models.checkpoint import read_file, write_file
+
+
+@dataclass
+class Progress:
+    task: str
+    seed: int
+    minutes: float | None  # the budget is one of these two
+    steps: int | None
+    step: int = 0
+    seconds: float = 0.0
+    best: float | None = None
+    history: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def done(self) -> float:
+        """The share of the budget that is spent."""
+        return self.step / self.steps if self.steps else self.seconds / 60 / (self.minutes or 1)
+
+
+def save_state(
+    path: Path, progress: Progress, model: nn.Module, optimizers: list[torch.optim.Optimizer]
+) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    names: dict[Any, str] = {parameter: name for name, parameter in model.named_parameters()}
+    for optimizer in optimizers:
+        for parameter, state in optimizer.state.items():
+            tensors |= {f"optimizer/{names[parameter]}/{key}": tensor for key, tensor in state.items()}
+    write_file(path, {"progress": asdict(progress)}, tensors)
+
+
+def load_state(path: Path, task: str, model: nn.Module, optimizers: list[torch.optim.Optimizer]) -> Progress:
+    header, tensors = read_file(path)
+    if "progress" not in header:
+        raise ValueError(f"{path} is not a training state")
+    progress = Progress(**header["progress"])
+    if progress.task != task:
+        raise ValueError(f"{path.parent} holds a run of {progress.task}, not of {task}")
+
+    def under(prefix: str) -> dict[str, Any]:
+        return {
+            name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)
+        }
+
+    model.load_state_dict(under("model/"))
+    names: dict[Any, str] = {parameter: name for name, parameter in model.named_parameters()}
+    for optimizer in optimizers:
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        states = {i: state for i, p in enumerate(parameters) if (state := under(f"optimizer/{names[p]}/"))}
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
+    return progress
