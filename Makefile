@@ -6,7 +6,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/p
 	-Dpybind11_DIR=$$($(BIN)/python -m pybind11 --cmakedir)
 NATIVE_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build test lint format
+.PHONY: demo bench build test lint format
 
 $(VENV)/installed: pyproject.toml constraints-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -19,6 +19,15 @@ build: $(VENV)/installed
 
 test: build
 	$(BIN)/python -m pytest
+
+demo: build
+	$(BIN)/ptr-fast tsp --random 50 --plot tour.png
+	$(BIN)/ptr-fast bench --no-compile
+
+bench: build
+	$(BIN)/pip install -q -c constraints-dev.txt rl4co
+	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json
+	$(BIN)/python -m benchmarks.report build/benchmarks.json
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

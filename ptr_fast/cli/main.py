@@ -15,6 +15,7 @@ COMMANDS = [
     "tsp",
     "train",
     "check",
+    "bench",
 ]
 
 MISTAKE = 2

@@ -1,0 +1,62 @@
+"""PointerNet's decoding in careful plain PyTorch, on the same weights: keys are projected once, and shared by beams."""
+
+import math
+
+import torch
+from torch import Tensor
+
+import ptr_fast as pf
+
+
+class PlainDecoder:
+    def __init__(self, model: pf.PointerNet, x: Tensor) -> None:
+        self.model = model
+        items, self.summary, self.inputs = model.encoder(x, None)
+        self.glimpse_keys, self.pointer_keys = model.glimpse.key(items), model.pointer.key(items)
+
+    def step(
+        self, inputs: Tensor, state: tuple[Tensor, Tensor], visited: Tensor
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """inputs and state have B * K rows; visited and the log-probabilities are [B, K, n]."""
+        model = self.model
+
+        def scores(layer: torch.nn.Module, keys: Tensor, query: Tensor) -> Tensor:
+            return (layer.query(query)[:, :, None] + keys[:, None]).tanh_() @ layer.v
+
+        state = torch.lstm_cell(inputs, state, *model.decoder.all_weights[0])
+        hidden = state[0].unflatten(0, visited.shape[:2])
+        weights = scores(model.glimpse, self.glimpse_keys, hidden).masked_fill(visited, -math.inf).softmax(-1)
+        logits = (
+            model.clip * scores(model.pointer, self.pointer_keys, hidden + weights @ self.glimpse_keys).tanh()
+        )
+        return logits.masked_fill(visited, -math.inf).log_softmax(-1), state
+
+    def one_each(self, sample: bool) -> tuple[Tensor, Tensor]:
+        batch, items, _ = self.inputs.shape
+        rows, visited = torch.arange(batch), torch.zeros(batch, 1, items, dtype=torch.bool)
+        inputs, state, chosen, total = self.model.first_input.expand(batch, -1), (self.summary,) * 2, [], 0
+        for _ in range(items):
+            log_probs, state = self.step(inputs, state, visited)
+            index = torch.multinomial(log_probs[:, 0].exp(), 1)[:, 0] if sample else log_probs[:, 0].argmax(1)
+            total, inputs = total + log_probs[rows, 0, index], self.inputs[rows, index]
+            visited = visited.scatter(2, index[:, None, None], True)
+            chosen.append(index)
+        return torch.stack(chosen, 1), total
+
+    def beam(self, width: int) -> tuple[Tensor, Tensor]:
+        batch, items, _ = self.inputs.shape
+        rows, visited = torch.arange(batch)[:, None], torch.zeros(batch, 1, items, dtype=torch.bool)
+        inputs, state = self.model.first_input.expand(batch, -1), (self.summary,) * 2
+        scores, chosen = torch.zeros(batch, 1), torch.zeros(batch, 1, 0, dtype=torch.int64)
+        for _ in range(items):
+            log_probs, state = self.step(inputs, state, visited)
+            beams = scores.shape[1]
+            scores, position = (scores[..., None] + log_probs).flatten(1).topk(width)
+            parent, index = position // items, position % items
+            state = tuple(part[(rows * beams + parent).flatten()] for part in state)
+            visited = visited[rows, parent].scatter_(2, index[..., None], True)
+            chosen, inputs = (
+                torch.cat([chosen[rows, parent], index[..., None]], 2),
+                self.inputs[rows, index].flatten(0, 1),
+            )
+        return chosen[:, 0], scores[:, 0]
