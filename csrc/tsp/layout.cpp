@@ -121,16 +121,20 @@ Candidates Layout::to_problem(const Problem& problem, const int64_t* lists, int 
 }
 
 Order Layout::to_caller(const Order& order) const {
-  const int n = cities_.size();
   Order route;
-  route.reserve(n + 1);
-  for (int place : order) {
-    if (place == places()) {
-      route.push_back(n);
-      continue;
-    }
+  route.reserve(cities_.size() + 1);
+  const auto gap = std::find(order.begin(), order.end(), places());
+  const auto expand = [&](int place) {
     for (int i = firsts_[place]; i < firsts_[place + 1]; ++i) route.push_back(sorted_[i]);
-  }
+  };
+  if (gap != order.end()) std::for_each(gap + 1, order.end(), expand);
+  std::for_each(order.begin(), gap, expand);
+  return oriented(std::move(route));
+}
+
+Order Layout::oriented(Order route) const {
+  const int n = cities_.size();
+  if (!route_.closed) route.push_back(n);
   const int first = route_.closed ? std::max(route_.start, 0) : n;
   std::rotate(route.begin(), std::find(route.begin(), route.end(), first), route.end());
   if (route.size() > 2) {

@@ -23,8 +23,9 @@ class Layout {
   Order to_problem(const Order& order) const;
   // `lists` is [cities, width], in the caller's numbers, padded with negative ones.
   Candidates to_problem(const Problem& problem, const int64_t* lists, int width) const;
-  // Starts at the start, or else at the lowest city it can, and heads for the lower of its two neighbours.
   Order to_caller(const Order& order) const;
+  // The caller's `order` from the start, or else the lowest city it can, towards the lower of its neighbours.
+  Order oriented(Order order) const;
 
  private:
   int places() const { return static_cast<int>(firsts_.size()) - 1; }

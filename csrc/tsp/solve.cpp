@@ -35,9 +35,10 @@ Solution solve(const Cities& cities, const Request& request, Monitor& monitor) {
   } else {
     tour = layout.to_problem(request.tour);
     if (!holds_all(tour, problem.fixed))
-      throw std::invalid_argument("the initial tour leaves out a fixed edge");
+      throw std::invalid_argument(
+          "the initial tour leaves out a fixed edge, or is a path from another start");
   }
-  solution.start = layout.to_caller(tour);
+  solution.start = request.tour.empty() ? layout.to_caller(tour) : layout.oriented(request.tour);
   if (!request.polish) return solution;
   if (!request.candidates) problem.candidates = with_ways_back(problem, problem.candidates, 4, deadline);
   if (deadline.passed()) return solution;

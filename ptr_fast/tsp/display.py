@@ -42,7 +42,7 @@ def draw(instance: Instance, order: np.ndarray, closed: bool, length: float) -> 
     dpi = int(np.clip(4 * math.sqrt(cities) / _INCHES, 150, 400))
     figure = Figure(figsize=(_INCHES, _INCHES), dpi=dpi)
     axes = figure.add_axes((0.09, 0.07, 0.88, 0.87))
-    width = float(np.clip(130 / math.sqrt(cities), 0.12, 1.6))
+    width = float(np.clip(130 / math.sqrt(cities), 0.2, 1.6))
     cuts = np.linspace(0, len(route) - 1, min(_COLOURS, len(route) - 1) + 1).astype(int)
     colours = colormaps["turbo"](np.linspace(0.04, 0.96, len(cuts)))
     for first, last, colour in zip(cuts[:-1], cuts[1:], colours, strict=False):

@@ -139,6 +139,7 @@ def test_stages_and_no_polish():
 
 def test_a_given_tour_and_candidates():
     points = uniform(200)
+    points[150] = points[20]
     given = np.arange(200)
     assert tsp.solve(points, initial_tour=given, polish=False).order.tolist() == given.tolist()
     nearest = KDTree(points).query(points, 9)[1]
@@ -180,6 +181,7 @@ def test_a_computed_matrix_may_be_a_little_asymmetric():
         ({"fixed_edges": [(0, 1), (0, 2), (0, 3)]}, "more than two fixed edges"),
         ({"fixed_edges": [(0, 1), (1, 2), (2, 0)]}, "close a loop"),
         ({"fixed_edges": [(0, 3)], "initial_tour": range(6)}, "leaves out a fixed edge"),
+        ({"start": 2, "closed": False, "initial_tour": range(6)}, "another start"),
         ({"initial_tour": [0, 1, 2, 3, 4, 4]}, "omits 5"),
         ({"candidates": np.full((6, 2), 6)}, "candidates holds city 6"),
     ],
