@@ -1,0 +1,27 @@
+"""Every op against float64, within the promised bounds. PTR_FAST_CASES=100000 makes it a long run."""
+
+import os
+
+import pytest
+import torch
+
+from ptr_fast.ops import dispatch
+from ptr_fast.verify import CASES, Case, worst_error
+
+SEEDS = int(os.environ.get("PTR_FAST_CASES", "120"))
+
+
+@pytest.mark.parametrize("dtype", dispatch.KERNEL_DTYPES, ids=str)
+@pytest.mark.parametrize("op", CASES)
+def test_random_calls(op, dtype, device, threads):
+    for seed in range(SEEDS if dtype == torch.float32 else SEEDS // 4):
+        threads(3 if seed % 8 == 0 else 1)
+        share, where = worst_error(CASES[op](seed, dtype), device)
+        assert share <= 1, f"case {seed}: {where}"
+
+
+def test_the_judge_notices_a_small_error():
+    def slightly_wrong(x):
+        return x * (1.00001 if dispatch.has_kernels(x) else 1)
+
+    assert worst_error(Case(slightly_wrong, {"x": torch.ones(3)}, lambda _: 1e-6))[0] > 1
