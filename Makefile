@@ -6,7 +6,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/p
 	-Dpybind11_DIR=$$($(BIN)/python -m pybind11 --cmakedir)
 NATIVE_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo bench build test lint format
+.PHONY: test-slow demo bench build test lint format
 
 $(VENV)/installed: pyproject.toml constraints-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -18,7 +18,10 @@ build: $(VENV)/installed
 	cmake --build build/release --target _C
 
 test: build
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: build
+	$(BIN)/python -m pytest -m slow
 
 demo: build
 	$(BIN)/ptr-fast tsp --random 50 --plot tour.png

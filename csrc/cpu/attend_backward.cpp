@@ -181,6 +181,7 @@ class Backward {
   void backpropagate(int part, const Row& row, int r, int64_t begin, int64_t count) const {
     const Block::KeyFinder find_keys = block_.key_finder(part, row, begin, count);
     const Weights weights = block_.weights;
+    const float* query = block_.query_of(row);
     float *grad_query = row_sums_.recent(part, r), *grad_v = grad_query + block_.hidden_width;
     const bool through_features = p.grad_features.data || p.grad_feature_weight.data;
     float* grad_table = through_features ? nullptr : groups_.key.sums();
@@ -198,7 +199,7 @@ class Backward {
       } else {
         for (int k = 0; k < kKeysAtOnce; ++k) grad_keys[k] = grad_inside(part, k);
       }
-      backpropagate_keys<kForm>(row.query, keys, weights, grads, grad_query, grad_v, grad_keys);
+      backpropagate_keys<kForm>(query, keys, weights, grads, grad_query, grad_v, grad_keys);
       if (through_features)
         spread_over_features(part, row, begin + i, smaller<int64_t>(kKeysAtOnce, count - i));
     }

@@ -50,6 +50,7 @@ class Block {
         staging_(parts * staging_size_),
         parameters_((1 + p.feature_count) * hidden_width),
         spans_(parts * most_rows) {
+    if (p.features.data) zeros_.zeroed(hidden_width);
     const int64_t width = padded(p.slots), arrays = p.mode == AttendMode::kScores ? 2 : 4;
     const bool one_list = Row::keeps_every_slot(p, from_saved_scores);
     const int64_t lists_per_row = one_list ? 0 : p.candidates.data ? 2 : 1;
@@ -120,7 +121,7 @@ class Block {
         p.hidden,
         [&](int part, const Row& row, int, int64_t begin, int64_t count) {
           const KeyFinder find = key_finder(part, row, begin, count);
-          score_run(row.form, row.scores + begin, row.query, weights, count, find);
+          score_run(row.form, row.scores + begin, query_of(row), weights, count, find);
         },
         [](int) {});
   }
@@ -149,6 +150,10 @@ class Block {
     return {
         *this, row, part, begin, count, row.key + begin, table, direct ? p.key.slot_stride : key_exp_stride_};
   }
+
+  // With features, the query is added while staging: it may cancel a large key before that rounds the
+  // features.
+  const float* query_of(const Row& row) const { return p.features.data ? zeros_ : row.query; }
 
   // The features of the k-th of the four keys that this part found last.
   float* staged_features(int part, int k) const { return staged_key(part, kKeysAtOnce) + k * feature_width; }
@@ -258,7 +263,9 @@ class Block {
     if (!p.features.data) return;
     const float *features = staged_features(part, 0), *weight = feature_weight(0);
     add_products(
-        staged, keys, p.hidden, p.feature_count,
+        staged, p.hidden, p.feature_count,
+        [&keys, query = row.query](int k, int64_t h, auto lanes)
+            PTR_FAST_LAMBDA { return load(query + h) + lanes.load(keys[k] + h); },
         [features, width = feature_width](int k, int64_t f)
             PTR_FAST_LAMBDA { return features[k * width + f]; },
         [weight, width = hidden_width](int64_t f) PTR_FAST_LAMBDA { return weight + f * width; });
@@ -267,7 +274,7 @@ class Block {
   const Schedule& schedule_;
   const bool from_saved_scores_;
   const int64_t staging_size_;
-  Buffer<float> staging_, parameters_, row_memory_, own_factors_;
+  Buffer<float> staging_, parameters_, row_memory_, own_factors_, zeros_;
   Buffer<Range> spans_;  // [part, row]: positions among the kept slots
   Buffer<int32_t> lists_;
   int64_t key_offset_ = 0, value_offset_ = 0, v_offset_ = -1, feature_weight_offset_ = -1,

@@ -19,35 +19,34 @@ PTR_FAST_INLINE void multiply_tile(Vec (&sums)[kRows][kColumns], int64_t depth, 
   }
 }
 
-// to[r][:] = start[r][:] + Σ_d factor(r, d) · row(d)[:]. `to` is padded, and may be `start`.
-template <int kRows, class Factor, class Row>
-PTR_FAST_INLINE void add_products(float* const (&to)[kRows], const float* const (&start)[kRows],
-                                  int64_t width, int64_t depth, Factor factor, Row row) {
+// to[r][:] = start(r, :) + Σ_d factor(r, d) · row(d)[:], where `to` is padded. The products are summed first,
+// so that a large start rounds them only once.
+template <int kRows, class Start, class Factor, class Row>
+PTR_FAST_INLINE void add_products(float* const (&to)[kRows], int64_t width, int64_t depth, Start start,
+                                  Factor factor, Row row) {
   const auto columns = [&](int64_t first, auto lanes, auto& sums) PTR_FAST_LAMBDA {
     constexpr int kColumns = sizeof sums[0] / sizeof(Vec);
-    for (int r = 0; r < kRows; ++r) {
-      for (int c = 0; c < kColumns; ++c) sums[r][c] = lanes.load(start[r] + first + c * kLanes);
-    }
     multiply_tile(sums, depth, factor,
                   [&](int64_t d, int c) PTR_FAST_LAMBDA { return lanes.load(row(d) + first + c * kLanes); });
     for (int r = 0; r < kRows; ++r) {
-      for (int c = 0; c < kColumns; ++c) store(to[r] + first + c * kLanes, sums[r][c]);
+      for (int c = 0; c < kColumns; ++c)
+        store(to[r] + first + c * kLanes, start(r, first + c * kLanes, lanes) + sums[r][c]);
     }
   };
   constexpr int kWide = 8 / kRows;  // eight sums in flight hide the latency of a multiply-add
   int64_t done = 0;
   for (; done + kWide * kLanes <= width; done += kWide * kLanes) {
-    Vec sums[kRows][kWide];
+    Vec sums[kRows][kWide] = {};
     columns(done, WholeVector{}, sums);
   }
   if constexpr (kWide > 2) {
     for (; done + 2 * kLanes <= width; done += 2 * kLanes) {
-      Vec sums[kRows][2];
+      Vec sums[kRows][2] = {};
       columns(done, WholeVector{}, sums);
     }
   }
   for_vectors(done, width, [&](int64_t first, auto lanes) PTR_FAST_LAMBDA {
-    Vec sums[kRows][1];
+    Vec sums[kRows][1] = {};
     columns(first, lanes, sums);
   });
 }
@@ -55,7 +54,9 @@ PTR_FAST_INLINE void add_products(float* const (&to)[kRows], const float* const 
 // to[:] += Σ_d factor(d) · row(d)[:]
 template <class Factor, class Row>
 PTR_FAST_INLINE void add_weighted_rows(float* to, int64_t width, int64_t depth, Factor factor, Row row) {
-  add_products<1>({to}, {to}, width, depth, [&](int, int64_t d) PTR_FAST_LAMBDA { return factor(d); }, row);
+  add_products<1>(
+      {to}, width, depth, [to](int, int64_t i, auto) PTR_FAST_LAMBDA { return load(to + i); },
+      [&](int, int64_t d) PTR_FAST_LAMBDA { return factor(d); }, row);
 }
 
 // x is padded with zeros.

@@ -74,8 +74,14 @@ def _evaluate(case: Case, convert: Callable[[Tensor], Tensor]) -> dict[str, Tens
     outputs = [r for r in results if r.requires_grad]
     if outputs:
         generator = torch.Generator().manual_seed(0)
-        # Eighths are exact in every dtype, so all three evaluations get the same gradient from above.
-        above = [(torch.randint(-8, 9, r.shape, generator=generator) / 8).to(r) for r in outputs]
-        grads = torch.autograd.grad(outputs, list(leaves.values()), above, materialize_grads=True)
-        found |= {f"gradient of {name}": g.cpu() for name, g in zip(leaves, grads, strict=True)}
+
+        def gradients() -> tuple[Tensor, ...]:
+            # Eighths are exact in every dtype, so all three evaluations get the same gradient from above.
+            above = [(torch.randint(-8, 9, r.shape, generator=generator) / 8).to(r) for r in outputs]
+            sources = list(leaves.values())
+            return torch.autograd.grad(outputs, sources, above, retain_graph=True, materialize_grads=True)
+
+        # Two passes are judged as one: a gradient with a single entry can cancel by chance, leaving only rounding.
+        for name, *passes in zip(leaves, gradients(), gradients(), strict=True):
+            found[f"gradient of {name}"] = torch.stack(passes).cpu()
     return found

@@ -12,7 +12,9 @@ from ptr_fast.verify import Case, worst_error
 
 MASKED_OPS = {
     "log_probs": lambda query, key, value, v, mask, **more: pf.pointer_log_probs(query, key, v, mask, **more),
-    "attention": lambda query, key, value, v, mask, **more: pf.additive_attention(query, key, value, v, mask, **more)[0],
+    "attention": lambda query, key, value, v, mask, **more: pf.additive_attention(
+        query, key, value, v, mask, **more
+    )[0],
     "cross_entropy": lambda query, key, value, v, mask, **more: pf.pointer_cross_entropy(
         query, key, v, query.new_zeros(query.shape[:-1], dtype=torch.int64), mask, reduction="none", **more
     ),
@@ -64,7 +66,10 @@ def test_a_nan_key_shows_in_the_rows_that_keep_it_and_no_others(op, device):
 
 
 def test_infinite_inputs_saturate(device):
-    query, key = torch.tensor([[math.inf], [-1e38]], device=device), torch.tensor([[3.0], [-5.0]], device=device)
+    query, key = (
+        torch.tensor([[math.inf], [-1e38]], device=device),
+        torch.tensor([[3.0], [-5.0]], device=device),
+    )
     assert pf.additive_scores(query, key, torch.ones(1, device=device)).tolist() == [[1, 1], [-1, -1]]
 
 
@@ -82,7 +87,10 @@ def test_a_decoder_may_edit_its_mask_in_place(op, device):
     def decode(query, key, value, v, fresh):
         mask, total = torch.ones(2, 6, dtype=torch.bool, device=device), 0
         for step in range(3):
-            total = total + op(query[:, step], key, value, v, mask.clone() if fresh else mask).nan_to_num(0, 0, 0).sum()
+            total = (
+                total
+                + op(query[:, step], key, value, v, mask.clone() if fresh else mask).nan_to_num(0, 0, 0).sum()
+            )
             mask[:, step + 1] = False
         return total
 
@@ -111,15 +119,31 @@ def test_scores_may_be_edited_in_place(device):
 
 @pytest.mark.parametrize(
     ("query", "key"),
-    [(19.9, 0), (10, 9.9), (10.1, 10), (39.9, 39.9), (39.9, -39.8), (-39.9, -39.9), (40.1, -40), (-44, 44.2), (0.1, 0.16), (1e-20, 1e-20)],
+    [
+        (19.9, 0),
+        (10, 9.9),
+        (10.1, 10),
+        (39.9, 39.9),
+        (39.9, -39.8),
+        (-39.9, -39.9),
+        (40.1, -40),
+        (-44, 44.2),
+        (0.1, 0.16),
+        (1e-20, 1e-20),
+    ],
 )
 def test_accuracy_where_the_kernel_changes_form(query, key, device):
     def near(centre, rows):
         return centre * (1 - torch.rand(rows, 40) / 50)
 
     arguments = {"query": near(query, 9), "key": near(key, 11), "v": torch.rand(40) / 20}
-    bound = 1e-6 * arguments["v"].sum().item() * min(1, 4 * (abs(query) + abs(key)))  # relative, for tiny inputs
-    assert worst_error(Case(pf.additive_scores, arguments, lambda _: bound, abs(query + key) > 4), device)[0] <= 1
+    bound = (
+        1e-6 * arguments["v"].sum().item() * min(1, 4 * (abs(query) + abs(key)))
+    )  # relative, for tiny inputs
+    assert (
+        worst_error(Case(pf.additive_scores, arguments, lambda _: bound, abs(query + key) > 4), device)[0]
+        <= 1
+    )
 
 
 def test_tanh_itself(device):
@@ -130,7 +154,14 @@ def test_tanh_itself(device):
 
 
 # Each reaches another way to cut the work: by keys, by rows within a group, and sums in two levels.
-SHAPES = [(1, 1, 9001, 33), (2, 1, 3000, 64), (1, 19, 4200, 100), (1, 70, 90, 40), (5, 23, 50, 24), (1, 2500, 9, 17)]
+SHAPES = [
+    (1, 1, 9001, 33),
+    (2, 1, 3000, 64),
+    (1, 19, 4200, 100),
+    (1, 70, 90, 40),
+    (5, 23, 50, 24),
+    (1, 2500, 9, 17),
+]
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -143,7 +174,10 @@ def test_threads_give_right_and_repeatable_results(shape, variant, device, threa
     slots = keys // 2 if variant == "candidates" else keys
     arguments["mask"] = torch.rand(batch, steps, slots) < torch.rand(batch, steps, 1)
     if variant == "features":
-        arguments |= {"features": torch.randn(batch, steps, slots, 2), "feature_weight": torch.randn(2, hidden)}
+        arguments |= {
+            "features": torch.randn(batch, steps, slots, 2),
+            "feature_weight": torch.randn(2, hidden),
+        }
     if variant == "candidates":
         arguments["candidates"] = torch.randint(-1, keys, (batch, steps, slots))
     assert worst_error(Case(pf.additive_attention, arguments, lambda _: 1e-5), device)[0] <= 1
@@ -176,7 +210,9 @@ def test_dropout(device):
     kept = weights != 0
     assert kept.float().mean().item() == pytest.approx(0.7, abs=0.02)
     assert (kept[0] != kept[1]).any() and (kept[0, 0] != kept[0, 1]).any()
-    assert (kept != (pf.additive_attention(query, key, value, v, dropout_p=0.3, need_weights=True)[1] != 0)).any()
+    assert (
+        kept != (pf.additive_attention(query, key, value, v, dropout_p=0.3, need_weights=True)[1] != 0)
+    ).any()
     assert_close((weights, context), (plain * kept / 0.7, weights @ value))
 
     def replayed(query, key, value, v):

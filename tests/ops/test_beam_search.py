@@ -34,12 +34,18 @@ def unpadded(row):
 @pytest.mark.parametrize("penalty", [0.0, 1.0, -0.5])
 def test_a_wide_beam_finds_the_best_finished_sequences(penalty):
     table = torch.randn(3, 3, 3, 3).log_softmax(-1)
-    found = pf.beam_search(*table_model(table), start=1, width=81, max_steps=5, end=END, length_penalty=penalty, n_best=4)
+    found = pf.beam_search(
+        *table_model(table), start=1, width=81, max_steps=5, end=END, length_penalty=penalty, n_best=4
+    )
     every = [[*body, END] for length in range(5) for body in itertools.product([1, 2], repeat=length)]
     for instance in range(3):
-        best = sorted(every, key=lambda tokens: -rescore(table[instance], tokens) / len(tokens) ** penalty)[:4]
+        best = sorted(every, key=lambda tokens: -rescore(table[instance], tokens) / len(tokens) ** penalty)[
+            :4
+        ]
         assert [unpadded(row) for row in found.indices[instance]] == best
-        assert_close(found.log_prob[instance], torch.tensor([rescore(table[instance], tokens) for tokens in best]))
+        assert_close(
+            found.log_prob[instance], torch.tensor([rescore(table[instance], tokens) for tokens in best])
+        )
     assert found.finished.all()
     assert_close(found.score, found.log_prob / (found.indices >= 0).sum(-1) ** penalty)
 
@@ -63,7 +69,9 @@ def test_state_follows_the_survivors():
     table[0, 1, 3] = torch.tensor([0.5, 0.5, 0, 0]).log()
     found = pf.beam_search(*table_model(table), start=1, width=2, max_steps=4, n_best=2)
     assert found.indices[0, :, 0].tolist() == [3, 3]
-    assert_close(found.log_prob[0], torch.tensor([rescore(table[0], row.tolist()) for row in found.indices[0]]))
+    assert_close(
+        found.log_prob[0], torch.tensor([rescore(table[0], row.tolist()) for row in found.indices[0]])
+    )
 
 
 def test_unfinished_and_missing_results_are_flagged():
@@ -93,7 +101,10 @@ def test_log_probabilities_are_differentiable():
         ({"n_best": 3}, "n_best is 3"),
         ({"end": 5}, "end is 5"),
         ({"state": (torch.zeros(2), torch.zeros(1, 2))}, "first dimension must be 2"),
-        ({"state": SimpleNamespace(hidden=torch.zeros(1, 2))}, "SimpleNamespace, whose tensors cannot follow"),
+        (
+            {"state": SimpleNamespace(hidden=torch.zeros(1, 2))},
+            "SimpleNamespace, whose tensors cannot follow",
+        ),
         ({"step": lambda tokens, state: (torch.zeros(3), state)}, r"must return \[2, tokens\]"),
     ],
 )

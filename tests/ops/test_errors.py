@@ -6,7 +6,12 @@ import torch
 
 import ptr_fast as pf
 
-GOOD = {"query": torch.ones(2, 3, 4), "key": torch.ones(2, 5, 4), "value": torch.ones(2, 5, 6), "v": torch.ones(4)}
+GOOD = {
+    "query": torch.ones(2, 3, 4),
+    "key": torch.ones(2, 5, 4),
+    "value": torch.ones(2, 5, 6),
+    "v": torch.ones(4),
+}
 
 
 @pytest.mark.parametrize(
@@ -18,7 +23,7 @@ GOOD = {"query": torch.ones(2, 3, 4), "key": torch.ones(2, 5, 4), "value": torch
         ({"query": [1.0]}, "query is a list"),
         ({"query": torch.ones(2, 3, 4).long()}, "query is torch.int64"),
         ({"key": torch.ones(4)}, r"key has shape \[4\]"),
-        ({"key": np.ones((2, 5, 4))}, "key .* must be a torch.Tensor"),
+        ({"key": np.ones((2, 5, 4))}, "key must be a torch.Tensor"),
         ({"key": torch.ones(2, 5, 4).half()}, "key is torch.float16, but must be torch.float32"),
         ({"key": torch.ones(2, 5, 4).double()}, "key is torch.float64"),
         ({"key": torch.ones(2, 5, 4, device="meta")}, "key is on meta, but must be on cpu"),
@@ -33,8 +38,14 @@ GOOD = {"query": torch.ones(2, 3, 4), "key": torch.ones(2, 5, 4), "value": torch
         ({"mask": torch.ones(2, 2, 5).bool()}, "each size must be 1 or"),
         ({"bias": torch.ones(2, 5)}, r"bias has shape \[2, 5\]"),
         ({"features": torch.ones(2, 3, 5, 2)}, "together"),
-        ({"features": torch.ones(2, 3, 4, 2), "feature_weight": torch.ones(2, 4)}, r"must be \[..., T, 5, 2\]"),
-        ({"features": torch.ones(2, 3, 5, 2), "feature_weight": torch.ones(4, 2)}, "feature_weight has shape"),
+        (
+            {"features": torch.ones(2, 3, 4, 2), "feature_weight": torch.ones(2, 4)},
+            r"must be \[..., T, 5, 2\]",
+        ),
+        (
+            {"features": torch.ones(2, 3, 5, 2), "feature_weight": torch.ones(4, 2)},
+            "feature_weight has shape",
+        ),
         ({"candidates": torch.ones(2, 3, 2)}, "candidates is torch.float32"),
         ({"candidates": torch.full((2, 3, 2), 5)}, "candidates holds 5, but its indices must be from 0 to 4"),
         ({"candidates": torch.full((2, 3, 2), -2)}, "candidates holds -2"),
@@ -66,7 +77,10 @@ def cross_entropy(target, **options):
         (lambda: pf.masked_softmax(torch.ones([2] * 10)), "at most 8 leading dimensions"),
         (lambda: pf.masked_sample(torch.ones(2).long()), "logits is torch.int64"),
         (lambda: pf.prepare_keys(torch.ones(2)), r"key has shape \[2\]"),
-        (lambda: pf.beam_step(torch.ones(2, 3), torch.ones(2, 4, 5), 2), r"scores has shape \[2, 3\], but must be \[2, 4\]"),
+        (
+            lambda: pf.beam_step(torch.ones(2, 3), torch.ones(2, 4, 5), 2),
+            r"scores has shape \[2, 3\], but must be \[2, 4\]",
+        ),
         (lambda: pf.beam_step(torch.ones(2, 3), torch.ones(2, 3, 5), 0), "width is 0"),
     ],
 )

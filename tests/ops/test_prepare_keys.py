@@ -11,7 +11,9 @@ import ptr_fast as pf
 class Loop:
     def __init__(self, device, prepare, wrap=lambda step: step):
         torch.manual_seed(0)
-        self.key, self.query, self.v = (torch.randn(s).to(device).requires_grad_() for s in [(2, 7, 9), (2, 9), (9,)])
+        self.key, self.query, self.v = (
+            torch.randn(s).to(device).requires_grad_() for s in [(2, 7, 9), (2, 9), (9,)]
+        )
         self.keys = pf.prepare_keys(self.key * 1) if prepare else self.key * 1
         self.states = [self.query]
         for index in range(4):
@@ -48,7 +50,9 @@ def with_another_use(loop):
 
 def with_more_values_than_keys(loop):
     values = torch.linspace(0, 1, 42, device=loop.v.device).view(3, 2, 7, 1)
-    (loop.loss + pf.additive_attention(loop.query[None, :, None], loop.keys, values, loop.v)[0].sum()).backward()
+    (
+        loop.loss + pf.additive_attention(loop.query[None, :, None], loop.keys, values, loop.v)[0].sum()
+    ).backward()
 
 
 def second_derivative(loop):
@@ -57,7 +61,16 @@ def second_derivative(loop):
 
 
 @pytest.mark.parametrize(
-    "use", [once, twice, partial_first, after_an_exception, with_another_use, with_more_values_than_keys, second_derivative]
+    "use",
+    [
+        once,
+        twice,
+        partial_first,
+        after_an_exception,
+        with_another_use,
+        with_more_values_than_keys,
+        second_derivative,
+    ],
 )
 def test_gradients_equal_those_of_plain_keys(use, device):
     prepared, plain = Loop(device, True), Loop(device, False)

@@ -13,7 +13,13 @@ import ptr_fast as pf
 
 
 def python(code, **environment):
-    return subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True, timeout=200)
+    return subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
 
 
 def scores(seed):
@@ -29,7 +35,9 @@ def test_python_threads():
 def test_data_loader_workers_after_the_parent_used_its_threads(threads):
     threads(2)
     expected = [scores(seed) for seed in range(2)]
-    loader = torch.utils.data.DataLoader(range(2), None, collate_fn=scores, num_workers=1, multiprocessing_context="fork", timeout=100)
+    loader = torch.utils.data.DataLoader(
+        range(2), None, collate_fn=scores, num_workers=1, multiprocessing_context="fork", timeout=100
+    )
     assert_close(list(loader), expected)
 
 
@@ -70,5 +78,5 @@ print(pf.build_info()["cpu"], heavy & (set(sys.modules) - before))
 
 
 def test_an_unknown_instruction_set_is_refused():
-    with pytest.raises(ValueError, match="runs only: .*baseline"), pf.ops.dispatch.instruction_set("mmx"):
+    with pytest.raises(ValueError, match=r"runs only: .*baseline"), pf.ops.dispatch.instruction_set("mmx"):
         pass

@@ -32,7 +32,9 @@ def test_frequencies(dtype, device):
 
 @precisions
 def test_empty_and_nan_rows(dtype, device):
-    logits = torch.tensor([[1, 2, 3], [5, 1, math.nan], [math.nan, 0, math.inf]], dtype=dtype, device=device).requires_grad_()
+    logits = torch.tensor(
+        [[1, 2, 3], [5, 1, math.nan], [math.nan, 0, math.inf]], dtype=dtype, device=device
+    ).requires_grad_()
     mask = torch.tensor([[0, 0, 0], [0, 1, 1], [0, 1, 0]], device=device).bool()
     index, log_prob = pf.masked_sample(logits, mask)
     assert index.tolist() == [-1, 1, 1]
@@ -44,5 +46,7 @@ def test_empty_and_nan_rows(dtype, device):
 
 def test_a_generator_repeats_its_draws(device):
     logits = torch.randn(50, 50, device=device)
-    first, second = (pf.masked_sample(logits, generator=torch.Generator(device).manual_seed(3)) for _ in range(2))
+    first, second = (
+        pf.masked_sample(logits, generator=torch.Generator(device).manual_seed(3)) for _ in range(2)
+    )
     assert_close(first, second, atol=0, rtol=0)

@@ -9,7 +9,9 @@ import ptr_fast as pf
 both = pytest.mark.parametrize(("op", "blank"), [(pf.masked_softmax, 0), (pf.masked_log_softmax, -math.inf)])
 
 
-@pytest.mark.parametrize(("x", "dtype"), [([1, 2], torch.float16), ([-60000, 0], torch.float16), ([0, 200], torch.float32)])
+@pytest.mark.parametrize(
+    ("x", "dtype"), [([1, 2], torch.float16), ([-60000, 0], torch.float16), ([0, 200], torch.float32)]
+)
 def test_the_mask_comes_before_the_softmax(x, dtype, device):
     x, mask = torch.tensor(x, dtype=dtype, device=device), torch.tensor([True, False], device=device)
     assert pf.masked_softmax(x, mask).tolist() == [1, 0]
@@ -19,7 +21,14 @@ def test_the_mask_comes_before_the_softmax(x, dtype, device):
 @both
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_non_finite_values(op, blank, dtype, device):
-    rows = [[1, math.nan, 2], [1, math.inf, 2], [1, 5, 2], [math.nan, 0, 1], [-math.inf, 3, -math.inf], [math.inf, 0, 1]]
+    rows = [
+        [1, math.nan, 2],
+        [1, math.inf, 2],
+        [1, 5, 2],
+        [math.nan, 0, 1],
+        [-math.inf, 3, -math.inf],
+        [math.inf, 0, 1],
+    ]
     x = torch.tensor(rows, dtype=dtype, device=device, requires_grad=True)
     mask = torch.tensor([True, False, True], device=device).repeat(6, 1)
     mask[2] = False

@@ -12,7 +12,10 @@ import ptr_fast as pf
 class EveryOp(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.v, self.weight = torch.nn.Parameter(torch.randn(8) / 3), torch.nn.Parameter(torch.randn(8, 8) / 3)
+        self.v, self.weight = (
+            torch.nn.Parameter(torch.randn(8) / 3),
+            torch.nn.Parameter(torch.randn(8, 8) / 3),
+        )
 
     def forward(self, query, key):
         mask = key[:, None, :, 0] > -1
@@ -41,11 +44,17 @@ def value_and_gradients(function, model, arguments, **options):
 
 
 def assert_same(function, model, arguments):
-    assert_close(value_and_gradients(function, model, arguments), value_and_gradients(model, model, arguments), atol=1e-4, rtol=1e-4)
+    assert_close(
+        value_and_gradients(function, model, arguments),
+        value_and_gradients(model, model, arguments),
+        atol=1e-4,
+        rtol=1e-4,
+    )
 
 
 @pytest.mark.parametrize(
-    ("backend", "dynamic"), [("aot_eager", False), ("aot_eager", True), pytest.param("inductor", None, marks=pytest.mark.slow)]
+    ("backend", "dynamic"),
+    [("aot_eager", False), ("aot_eager", True), pytest.param("inductor", None, marks=pytest.mark.slow)],
 )
 def test_compile_without_graph_breaks(backend, dynamic):
     torch.compiler.reset()
@@ -58,7 +67,11 @@ def test_compile_without_graph_breaks(backend, dynamic):
 
 
 def test_compile_a_model_and_dropout():
-    model, x, target = pf.PointerNet(2, 8, encoder="transformer", layers=1, glimpses=1), torch.rand(2, 4, 2), torch.rand(2, 4).argsort()
+    model, x, target = (
+        pf.PointerNet(2, 8, encoder="transformer", layers=1, glimpses=1),
+        torch.rand(2, 4, 2),
+        torch.rand(2, 4).argsort(),
+    )
     assert_close(torch.compile(model, backend="aot_eager")(x, target), model(x, target))
 
     def dropped(query, key):
@@ -93,12 +106,19 @@ def test_opcheck():
     with Record():
         EveryOp()(*inputs()).backward()
     assert len({op for op, _ in calls}) == 7
-    for op, arguments in {(op, arguments[14:15] if len(arguments) > 14 else ()): (op, arguments) for op, arguments in calls}.values():
+    for op, arguments in {
+        (op, arguments[14:15] if len(arguments) > 14 else ()): (op, arguments) for op, arguments in calls
+    }.values():
         differentiable = not op.name().endswith(("backward", "prepare_keys"))
         leaves = [
-            a.detach().requires_grad_(differentiable and a.requires_grad) if isinstance(a, torch.Tensor) else a for a in arguments
+            a.detach().requires_grad_(differentiable and a.requires_grad)
+            if isinstance(a, torch.Tensor)
+            else a
+            for a in arguments
         ]
-        torch.library.opcheck(op, tuple(leaves), test_utils=("test_schema", "test_autograd_registration", "test_faketensor"))
+        torch.library.opcheck(
+            op, tuple(leaves), test_utils=("test_schema", "test_autograd_registration", "test_faketensor")
+        )
 
 
 def test_inference_mode_and_meta_tensors():
@@ -154,10 +174,16 @@ def test_torch_func_and_forward_mode():
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_autocast_mixes_dtypes_and_keeps_logs_in_float32(dtype, device):
-    query, key, v = (torch.randn(s).to(device, d).requires_grad_() for s, d in [((2, 3, 8), dtype), ((2, 5, 8), dtype), (8, torch.float32)])
+    query, key, v = (
+        torch.randn(s).to(device, d).requires_grad_()
+        for s, d in [((2, 3, 8), dtype), ((2, 5, 8), dtype), (8, torch.float32)]
+    )
     target = torch.zeros(2, 3, dtype=torch.int64, device=device)
     with torch.autocast(device.type, dtype):
-        scores, context = pf.additive_scores(query, key, v), pf.additive_attention(query, key, key.float(), v)[0]
+        scores, context = (
+            pf.additive_scores(query, key, v),
+            pf.additive_attention(query, key, key.float(), v)[0],
+        )
         logs = [pf.pointer_log_probs(query, key, v), pf.pointer_cross_entropy(query, key, v, target)]
         logs += [pf.masked_log_softmax(scores), pf.masked_sample(scores)[1]]
     assert scores.dtype == context.dtype == dtype and all(log.dtype == torch.float32 for log in logs)
