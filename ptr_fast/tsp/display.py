@@ -37,7 +37,7 @@ def draw(instance: Instance, order: np.ndarray, closed: bool, length: float) -> 
     from matplotlib.figure import Figure
 
     cities = len(order)
-    points, aspect = _map_positions(instance)
+    points, aspect = map_positions(instance)
     route = points[np.append(order, order[0]) if closed else order]
     dpi = int(np.clip(4 * math.sqrt(cities) / _INCHES, 150, 400))
     figure = Figure(figsize=(_INCHES, _INCHES), dpi=dpi)
@@ -66,7 +66,7 @@ def draw(instance: Instance, order: np.ndarray, closed: bool, length: float) -> 
     return figure
 
 
-def _map_positions(instance: Instance) -> tuple[np.ndarray, float]:
+def map_positions(instance: Instance) -> tuple[np.ndarray, float]:
     """Positions [n, 2] on the page, and how much taller than wide a unit is."""
     check_drawable(instance)
     assert instance.points is not None

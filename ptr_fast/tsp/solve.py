@@ -3,13 +3,17 @@
 import math
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ptr_fast._extension import native
+from ptr_fast.ops.checks import check_count
+from ptr_fast.ops.dispatch import usable_device
+from ptr_fast.tsp.display import map_positions
 from ptr_fast.tsp.instance import Instance, as_indices
+from ptr_fast.tsp.pointer import pointer_tours
 from ptr_fast.tsp.reading import read
 from ptr_fast.tsp.search import run_watched
 from ptr_fast.tsp.tour import Stage, Tour
@@ -18,6 +22,17 @@ from ptr_fast.tsp.tour import Stage, Tour
 _SECONDS_A_CITY_AFTER_SEARCH = 1e-7
 
 Model = str | os.PathLike[str] | torch.nn.Module
+
+
+class _Route(NamedTuple):
+    closed: bool
+    start: int  # -1 for any city
+
+
+class _Network(NamedTuple):
+    model: Model | None
+    beam: int | None
+    device: torch.device | None
 
 
 class Interrupted(KeyboardInterrupt):
@@ -73,17 +88,22 @@ def solve(
         raise ValueError(f"the time limit must be a number of seconds, 0 or more, got {time_limit}")
     deadline = began + (math.inf if time_limit is None else time_limit)
     instance = _as_instance(points_or_instance, distances, metric, fixed_edges)
-    first = -1 if start is None else as_indices(start, "start", len(instance)).item()
+    route = _Route(bool(closed), -1 if start is None else as_indices(start, "start", len(instance)).item())
+    network = _Network(
+        model,
+        None if beam is None else check_count("beam", beam),
+        None if device is None else usable_device(device),
+    )
     if candidates is not None:
         candidates = as_indices(candidates, "candidates", len(instance), padded=True)
 
-    start_name, tour = _choose_start(instance, initial_tour)
+    start_name, tour = _choose_start(instance, route, initial_tour, network, time_limit)
 
     def search(monitor: Any) -> Any:
         cities, edges, threads = instance.native_cities, instance.fixed_edges, torch.get_num_threads()
         seconds = deadline - time.monotonic() - _SECONDS_A_CITY_AFTER_SEARCH * len(instance)
         settings = (bool(polish), seconds, int(seed) % 2**64, threads, monitor)
-        return native.tsp.solve(cities, bool(closed), first, edges, tour, candidates, *settings)
+        return native.tsp.solve(cities, *route, edges, tour, candidates, *settings)
 
     (order, polished, ran_out_of_time), interrupted = run_watched(
         search, progress=progress, seconds=time_limit
@@ -96,7 +116,7 @@ def solve(
         length = instance.length(polished, closed=closed)
         order = polished if length <= stages[0].length else order
         stages.append(Stage("polish", min(length, stages[0].length)))
-    result = Tour(instance, order, bool(closed), tuple(stages), time.monotonic() - began)
+    result = Tour(instance, order, route.closed, tuple(stages), time.monotonic() - began)
     if interrupted:
         raise Interrupted(result)
     return result
@@ -114,8 +134,39 @@ def _as_instance(cities: Any, distances: Any, metric: str | None, fixed_edges: A
     )
 
 
-def _choose_start(instance: Instance, initial_tour: Any) -> tuple[str, np.ndarray | None]:
+def _choose_start(
+    instance: Instance, route: _Route, initial_tour: Any, network: _Network, time_limit: float | None
+) -> tuple[str, np.ndarray | None]:
     """The start's name and its tour. The native search builds greedy edges itself."""
     if initial_tour is not None:
+        if network.model is not None:
+            raise ValueError("start from a model or from an initial tour, not both")
         return "given tour", instance.checked_order(initial_tour, "initial_tour")
+    if network.model is not None:
+        return _network_start(instance, route, network.model, network.beam or 1, network.device)
     return "greedy edges", None
+
+
+def _is_planar_and_free(instance: Instance) -> bool:
+    is_planar = instance.distances is None and instance.points is not None and instance.points.shape[1] == 2
+    return is_planar and not len(instance.fixed_edges)
+
+
+def _network_start(
+    instance: Instance, route: _Route, model: Model, beam: int, device: Any
+) -> tuple[str, np.ndarray]:
+    """The shortest tour in the beam, in the instance's own metric."""
+    if not _is_planar_and_free(instance):
+        raise ValueError("a PointerNet needs cities with two coordinates each, and no matrix or fixed edges")
+    points, aspect = map_positions(instance)
+    tours = pointer_tours(points * (1, aspect), model, beam, device)
+    if not route.closed:
+        # A path is a tour less one edge, which must touch the start if there is one. Edge i leaves city i.
+        tours = np.concatenate([tours, tours[:, ::-1]])
+    legs = instance.distance(tours, np.roll(tours, -1, axis=1))
+    lengths = np.broadcast_to(legs.sum(axis=1, keepdims=True), legs.shape)
+    if not route.closed:
+        may_be_cut = (np.roll(tours, -1, axis=1) == route.start) | (route.start < 0)
+        lengths = np.where(may_be_cut, lengths - legs, np.inf)
+    best, cut = np.unravel_index(lengths.argmin(), lengths.shape)
+    return f"pointer network, beam {beam}", np.roll(tours[best], -1 - int(cut))
