@@ -6,7 +6,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/p
 	-Dpybind11_DIR=$$($(BIN)/python -m pybind11 --cmakedir)
 NATIVE_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: test-slow demo bench build test lint format
+.PHONY: test-integration test-slow demo bench build test lint format
 
 $(VENV)/installed: pyproject.toml constraints-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -18,17 +18,28 @@ build: $(VENV)/installed
 	cmake --build build/release --target _C
 
 test: build
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -m "not slow and not integration"
 
 test-slow: build
 	$(BIN)/python -m pytest -m slow
+
+# The libraries that `fuse` is tested against. Most pin versions that clash, so they come without their dependencies.
+# torchaudio's binaries need the CUDA build of torch; its models are Python, and it imports without them.
+$(VENV)/hosts: $(VENV)/installed tests/nn/hosts.txt tests/nn/host-dependencies.txt
+	$(BIN)/pip install -q -c constraints-dev.txt -r tests/nn/host-dependencies.txt
+	$(BIN)/pip install -q --no-deps -r tests/nn/hosts.txt
+	$(BIN)/python -c 'import torchaudio' 2>/dev/null || rm $(VENV)/lib/*/site-packages/torchaudio/lib/*.so
+	$(BIN)/python -c 'import joeynmt.decoders, rl4co.models, speechbrain.lobes.models.Tacotron2'
+	touch $@
+
+test-integration: build $(VENV)/hosts
+	$(BIN)/python -m pytest -m integration
 
 demo: build
 	$(BIN)/ptr-fast tsp --random 50 --plot tour.png
 	$(BIN)/ptr-fast bench --no-compile
 
-bench: build
-	$(BIN)/pip install -q -c constraints-dev.txt rl4co
+bench: build $(VENV)/hosts
 	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json
 	$(BIN)/python -m benchmarks.report build/benchmarks.json
 

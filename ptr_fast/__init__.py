@@ -3,7 +3,9 @@
 import importlib
 from types import ModuleType
 
+from ptr_fast import nn
 from ptr_fast.models import Decoded, PointerNet, load, save
+from ptr_fast.nn import fuse
 from ptr_fast.ops import (
     BeamResult,
     PreparedKeys,
@@ -30,10 +32,12 @@ __all__ = [
     "beam_search",
     "beam_step",
     "build_info",
+    "fuse",
     "load",
     "masked_log_softmax",
     "masked_sample",
     "masked_softmax",
+    "nn",
     "pointer_cross_entropy",
     "pointer_log_probs",
     "prepare_keys",

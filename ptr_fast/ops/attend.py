@@ -17,6 +17,7 @@ from ptr_fast.ops.attend_spec import (
     plan_for,
 )
 from ptr_fast.ops.prepare_keys import PreparedKeys
+from ptr_fast.ops.recomputed import Recomputed
 
 Keys = Tensor | PreparedKeys
 _SCORES_ONLY = Options(SCORES)
@@ -170,10 +171,12 @@ def _attend(
 ) -> tuple[Tensor, Tensor | None]:
     keys, exp, peak = (key.key, key._exp, key._peak) if type(key) is PreparedKeys else (key, None, None)
     values = value.key if type(value) is PreparedKeys else value
+    recipe: Any = features if type(features) is Recomputed else None
+    features = features if recipe is None else recipe.tensor
     given: Any = (query, keys, v, features, feature_weight, bias, values, candidates, mask, target)
     traced = dispatch.is_traced(query)
     plan = plan_for(given, traced)
     taken_at = None
     if no_repeat and target is not None and plan.slots and not plan.one_step:
         taken_at = _taken_at(target, candidates, key.shape[-2], plan)
-    return attend_op.run(Inputs(*given, taken_at, None, exp, peak), options, plan, traced, key, value)  # type: ignore[call-arg]
+    return attend_op.run(Inputs(*given, taken_at, None, exp, peak), options, plan, traced, key, value, recipe)  # type: ignore[call-arg]

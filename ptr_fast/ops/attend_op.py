@@ -21,6 +21,7 @@ from ptr_fast.ops.attend_spec import (
     plan_for,
 )
 from ptr_fast.ops.prepare_keys import GradientSums, PreparedKeys
+from ptr_fast.ops.recomputed import Recomputed
 
 Outputs = tuple[
     Tensor, Tensor | None, Tensor | None
@@ -30,7 +31,13 @@ _KEY, _VALUE, _INPUTS = Inputs._fields.index("key"), Inputs._fields.index("value
 
 
 def run(
-    inputs: Inputs, options: Options, plan: Plan, traced: bool, key: object, value: object
+    inputs: Inputs,
+    options: Options,
+    plan: Plan,
+    traced: bool,
+    key: object,
+    value: object,
+    recipe: Recomputed | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Returns (result, attention weights). `key` and `value` are as the caller gave them, perhaps prepared."""
     query = inputs.query
@@ -58,7 +65,10 @@ def run(
     key_link, key_sums = _in_place_sum(key, plan)
     value_link, value_sums = _in_place_sum(value, plan)
     return _apply(
-        *inputs[:DIFFERENTIABLE], key_link, value_link, (inputs, options, plan, dtype, key_sums, value_sums)
+        *inputs[:DIFFERENTIABLE],
+        key_link,
+        value_link,
+        (inputs, options, plan, dtype, key_sums, value_sums, recipe),
     )
 
 
@@ -106,11 +116,23 @@ def _forward(inputs: Inputs, options: Options, plan: Plan, dtype: torch.dtype, k
     return outputs
 
 
-def _save(ctx: Any, inputs: Inputs, options: Options, plan: Plan, scores: Tensor | None) -> None:
+def _save(
+    ctx: Any,
+    inputs: Inputs,
+    options: Options,
+    plan: Plan,
+    scores: Tensor | None,
+    recipe: Recomputed | None = None,
+) -> None:
     ctx.options, ctx.plan = options, plan
+    ctx.make_features, sources = (None, ()) if recipe is None else recipe[1:]
+    if sources:
+        inputs = inputs._replace(features=None)
     ctx.set_materialize_grads(False)
     # Kept scores show what was masked, so a decoder may go on editing its mask in place.
-    ctx.save_for_backward(*(inputs if scores is None else inputs._replace(mask=None, taken_at=None)), scores)
+    ctx.save_for_backward(
+        *(inputs if scores is None else inputs._replace(mask=None, taken_at=None)), scores, *sources
+    )
 
 
 def _allocate_gradients(inputs: Inputs, plan: Plan, wanted: Sequence[bool]) -> Gradients:
@@ -155,12 +177,17 @@ def _backward(
     sums: Sequence[tuple[int, GradientSums]] = (),
 ) -> Gradients:
     """Autograd sums the results over broadcast dimensions and casts them to their inputs' dtypes."""
-    *saved, scores = ctx.saved_tensors
-    inputs, options, wanted = Inputs(*saved), ctx.options, ctx.needs_input_grad[:DIFFERENTIABLE]
+    saved = ctx.saved_tensors
+    inputs, scores, sources = Inputs(*saved[:_INPUTS]), saved[_INPUTS], saved[_INPUTS + 1 :]
+    options, wanted = ctx.options, ctx.needs_input_grad[:DIFFERENTIABLE]
     grad = grad_out if grad_out is not None else grad_weights
     if grad is None:
         return [None] * DIFFERENTIABLE
-    if dispatch.needs_plain_backward(grad):
+    plain = dispatch.needs_plain_backward(grad)
+    if sources:
+        with torch.set_grad_enabled(plain):
+            inputs = inputs._replace(features=ctx.make_features(*sources))
+    if plain:
         return _plain_gradients(inputs, options, ctx.plan, scores, (grad_out, grad_weights), wanted)
     incoming = (scores, grad_out, grad_weights)
     if not dispatch.is_traced(grad):
@@ -201,9 +228,9 @@ class Attend(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        inputs, options, plan, dtype, key_sums, value_sums = arguments[-1]
+        inputs, options, plan, dtype, key_sums, value_sums, recipe = arguments[-1]
         out, weights, scores = _forward(inputs, options, plan, dtype, _keeps_scores(options, plan))
-        _save(ctx, inputs, options, plan, scores)
+        _save(ctx, inputs, options, plan, scores, recipe)
         ctx.sums = [pair for pair in ((_KEY, key_sums), (_VALUE, value_sums)) if pair[1] is not None]
         return out, weights
 
