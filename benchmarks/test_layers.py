@@ -22,7 +22,7 @@ Job = tuple[nn.Module, Run]
 
 def contender(model: nn.Module, run: Run, backward: bool) -> Callable[[], Any]:
     def call() -> Any:
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         with torch.set_grad_enabled(backward):
             result = run(model)
         if backward:
@@ -164,7 +164,7 @@ def test_rl4co_policy(compare: Any, decode_type: str) -> None:
         optimizer = torch.optim.Adam(model.parameters(), lr=0.0)
 
         def call() -> Tensor:
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)
             with torch.set_grad_enabled(training):
                 out = model(cities, env, decode_type=decode_type)
             if training:

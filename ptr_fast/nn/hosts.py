@@ -13,8 +13,9 @@ from torch.nn import functional
 
 from ptr_fast import ops
 from ptr_fast.nn.location import filtered
+from ptr_fast.nn.stored_keys import StoredKeys, watched
 from ptr_fast.nn.sublayers import is_plain, is_plain_host, is_plain_product
-from ptr_fast.ops.attend import first_steps
+from ptr_fast.ops.attend import Keys, first_steps
 from ptr_fast.ops.summed_gradient import RepeatedArgument
 
 State = tuple[Tensor, Tensor]
@@ -24,19 +25,17 @@ class Adapter:
     replaces: tuple[str, ...] = ("forward",)  # the host's methods that no longer run
 
     def _start(self) -> None:
-        self._fused_keys, self._fused_values = RepeatedArgument(), RepeatedArgument()
+        self._fused_keys, self._fused_values = StoredKeys(), RepeatedArgument()
 
     def _stop(self) -> None:
         del self._fused_keys, self._fused_values
 
-    def _attend(
-        self, query: Tensor, keys: Tensor, values: Tensor, v: Any, mask: Tensor, **options: Any
-    ) -> Any:
+    def _attend(self, query: Tensor, keys: Keys, values: Tensor, v: Any, mask: Tensor, **options: Any) -> Any:
         return ops.additive_attention(
             query,
-            self._fused_keys(keys),
+            keys,
             self._fused_values(values),
-            v.weight.view(-1),
+            v.weight,  # [1, H]: one head for all
             mask,
             need_weights=True,
             **options,
@@ -141,12 +140,16 @@ class Rl4coDecoder(Adapter):
 
 
 class SpeechBrainContent(Adapter):
+    precomputed_enc_h = watched("precomputed_enc_h")
+
     def forward(self: Any, enc_states: Tensor, enc_len: Tensor, dec_states: Tensor) -> tuple[Tensor, Tensor]:
         if not self._is_standard():
             return super().forward(enc_states, enc_len, dec_states)  # type: ignore[misc]
-        if self.precomputed_enc_h is None:
+        keys = self._fused_keys.for_step(self, "precomputed_enc_h")
+        if keys is None:
             self._remember(enc_states, enc_len)
-        context, weights = self._step(self.mlp_dec(dec_states), enc_states)
+            keys = self._fused_keys.for_step(self, "precomputed_enc_h")
+        context, weights = self._step(self.mlp_dec(dec_states), keys, enc_states)
         return self.mlp_out(context), weights
 
     def _is_standard(self: Any) -> bool:
@@ -159,12 +162,12 @@ class SpeechBrainContent(Adapter):
         )
 
     def _remember(self: Any, enc_states: Tensor, enc_len: Tensor) -> None:
-        self.precomputed_enc_h = self.mlp_enc(enc_states)
+        self._fused_keys.project(self, "precomputed_enc_h", self.mlp_enc, enc_states)
         positions = torch.arange(enc_states.shape[1], device=enc_len.device, dtype=enc_len.dtype)
         self.mask = (positions < enc_len.unsqueeze(1)).to(enc_states.device, enc_len.dtype)
 
-    def _step(self: Any, query: Tensor, values: Tensor, **features: Any) -> Any:
-        keys, mask, temperature = self.precomputed_enc_h, self.mask.bool(), 1 / self.scaling
+    def _step(self: Any, query: Tensor, keys: Keys, values: Tensor, **features: Any) -> Any:
+        mask, temperature = self.mask.bool(), 1 / self.scaling
         return self._attend(query, keys, values, self.mlp_attn, mask, temperature=temperature, **features)
 
 
@@ -174,12 +177,14 @@ class SpeechBrainLocation(SpeechBrainContent):
 
     def _remember(self: Any, enc_states: Tensor, enc_len: Tensor) -> None:
         super()._remember(enc_states, enc_len)
+        self._fused_keys.forget()  # with features, the kernels have no use for exponentials
         self.prev_attn = self.mask * (1 / enc_len.float()).unsqueeze(1)
 
-    def _step(self: Any, query: Tensor, values: Tensor, **_: Any) -> Any:
+    def _step(self: Any, query: Tensor, keys: Keys, values: Tensor, **_: Any) -> Any:
         dense = self.mlp_loc
         context, weights = super()._step(
             query if dense.bias is None else query + dense.bias,
+            keys,
             values,
             features=filtered(self.conv_loc, self.prev_attn.unsqueeze(1)),
             feature_weight=dense.weight.t(),
@@ -214,7 +219,7 @@ class TorchaudioTacotron(Adapter):
         v, dense, filters = parts
         return self._attend(
             self.query_layer(attention_hidden_state),
-            processed_memory,
+            self._fused_keys.summed(processed_memory),
             memory,
             v,
             ~mask,
@@ -240,13 +245,20 @@ class SpeechBrainTacotron(TorchaudioTacotron):
 
 
 class JoeyBahdanau(Adapter):
+    replaces = ("forward", "compute_proj_keys")
+    proj_keys = watched("proj_keys")
+
+    def compute_proj_keys(self: Any, keys: Tensor) -> None:
+        self._fused_keys.project(self, "proj_keys", self.key_layer, keys)
+
     def forward(self: Any, query: Tensor, mask: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        if self.proj_keys is None or not is_plain_product(self.energy_layer):
+        keys = self._fused_keys.for_step(self, "proj_keys")
+        if keys is None or not is_plain_product(self.energy_layer):
             return super().forward(query, mask, values)  # type: ignore[misc]
         self._check_input_shapes_forward(query=query, mask=mask, values=values)
         self.compute_proj_query(query)
         keep = mask if mask.dtype == torch.bool else mask > 0
-        return self._attend(self.proj_query, self.proj_keys, values, self.energy_layer, keep)
+        return self._attend(self.proj_query, keys, values, self.energy_layer, keep)
 
 
 ADAPTERS: dict[str, type[Adapter]] = {

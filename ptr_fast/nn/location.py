@@ -11,6 +11,8 @@ from ptr_fast.nn.sublayers import is_plain
 from ptr_fast.ops import dispatch
 from ptr_fast.ops.recomputed import Recomputed
 
+_WORTH_RECOMPUTING = 1 << 14  # numbers a step; for fewer, the time matters more than the memory
+
 
 def filtered(filters: Any, history: Tensor) -> Any:
     """Runs a Conv1d over history [..., C, S], and gives features [..., S, F] for the ops."""
@@ -18,6 +20,7 @@ def filtered(filters: Any, history: Tensor) -> Any:
     if not (
         features.requires_grad
         and not dispatch.is_traced(features)
+        and features.numel() >= _WORTH_RECOMPUTING
         and is_plain(filters, nn.Conv1d)
         and filters.bias is None
         and filters.padding_mode == "zeros"

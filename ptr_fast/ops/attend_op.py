@@ -22,12 +22,14 @@ from ptr_fast.ops.attend_spec import (
 )
 from ptr_fast.ops.prepare_keys import GradientSums, PreparedKeys
 from ptr_fast.ops.recomputed import Recomputed
+from ptr_fast.ops.softmax import masked_softmax
 
 Outputs = tuple[
     Tensor, Tensor | None, Tensor | None
 ]  # the result, attention weights, scores kept for backward
 Gradients = list[Tensor | None]
 _KEY, _VALUE, _INPUTS = Inputs._fields.index("key"), Inputs._fields.index("value"), len(Inputs._fields)
+_LARGE_VALUES = 1 << 19
 
 
 def run(
@@ -162,12 +164,39 @@ def _kernel_gradients(
     results = _allocate_gradients(inputs, plan, wanted)
     targets, started = results.copy(), [False] * DIFFERENTIABLE
     for index, its_sums in sums:
-        targets[index], started[index] = its_sums.open(inputs[index])  # type: ignore[arg-type]
+        if not (index == _VALUE and _defer_value_gradient(its_sums, inputs, options, plan, *incoming[:2])):
+            targets[index], started[index] = its_sums.open()
     site = dispatch.launch_site(inputs.query)
     native.attend_backward(
         inputs, options, plan, *incoming, tuple(targets), started[_KEY], started[_VALUE], site
     )
     return results
+
+
+def _defer_value_gradient(
+    sums: GradientSums,
+    inputs: Inputs,
+    options: Options,
+    plan: Plan,
+    scores: Tensor | None,
+    grad: Tensor | None,
+) -> bool:
+    """For a decoding step over many values, whose time would go to reading and writing their gradient."""
+    if (
+        scores is None
+        or grad is None
+        or plan.slots * grad.numel() < _LARGE_VALUES
+        or math.prod(plan.rows) != math.prod(plan.groups)
+        or inputs.bias is not None
+        or inputs.candidates is not None
+        or options.clip
+        or options.dropout_p
+        # Only the kernel keeps a masked value's gradient at 0 then. Asking a GPU would make it wait.
+        or not (grad.is_cpu and math.isfinite(grad.sum()))
+    ):
+        return False
+    sums.defer(masked_softmax(scores / options.temperature), grad.clone())
+    return True
 
 
 def _backward(

@@ -8,25 +8,52 @@ from torch import Tensor
 from ptr_fast._extension import native
 from ptr_fast.ops import checks, dispatch
 
+_MOST_DEFERRED = 64
+
 
 class GradientSums:
     """Where the steps that use some keys add their gradients in place: one sum for each running backward call."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: Tensor) -> None:
+        self._shape, self._device = key.shape, key.device
         self._sums: dict[int, Tensor] = {}
+        self._deferred: dict[int, list[tuple[Tensor, Tensor]]] = {}
 
-    def open(self, key: Tensor) -> tuple[Tensor, bool]:
+    def open(self) -> tuple[Tensor, bool]:
         """This backward call's sum, and whether it has been started. If not, the caller must overwrite it."""
         call = torch._C._current_graph_task_id()
         if call in self._sums:
             return self._sums[call], True
-        self._sums[call] = key.new_empty(key.shape, dtype=torch.float32)
+        self._sums[call] = torch.empty(self._shape, dtype=torch.float32, device=self._device)
         # A call that does not differentiate the keys never collects its sum.
         torch.autograd.Variable._execution_engine.queue_callback(lambda: self._sums.pop(call, None))  # type: ignore[arg-type]
         return self._sums[call], False
 
+    def defer(self, weights: Tensor, grad: Tensor) -> None:
+        """Adds the outer products of weights [..., S] and grad [..., D], later.
+
+        One product over many steps passes over the sum once, where each step's own would pass over all of it.
+        """
+        call = torch._C._current_graph_task_id()
+        if call not in self._deferred:
+            self._deferred[call] = []
+            torch.autograd.Variable._execution_engine.queue_callback(lambda: self._deferred.pop(call, None))  # type: ignore[arg-type]
+        self._deferred[call].append(
+            (weights.reshape(-1, weights.shape[-1]), grad.reshape(-1, grad.shape[-1]))
+        )
+        if len(self._deferred[call]) == _MOST_DEFERRED:
+            self._settle(call)
+
+    def _settle(self, call: int) -> None:
+        if steps := self._deferred.pop(call, None):
+            weights, grads = (torch.stack(part, 1).float() for part in zip(*steps, strict=True))
+            total, started = self.open()
+            total.view(len(grads), -1, grads.shape[-1]).baddbmm_(weights.mT, grads, beta=int(started))
+
     def collect(self) -> Tensor | None:
-        return self._sums.pop(torch._C._current_graph_task_id(), None)
+        call = torch._C._current_graph_task_id()
+        self._settle(call)
+        return self._sums.pop(call, None)
 
 
 class _CollectGradient(torch.autograd.Function):
@@ -93,5 +120,5 @@ def prepare_keys(key: Tensor | PreparedKeys) -> PreparedKeys:
     exp, peak = _exponentiate(key.detach())
     if dispatch.is_traced(key) or not key.requires_grad:
         return PreparedKeys(key, exp, peak)
-    sums = GradientSums()
+    sums = GradientSums(key)
     return PreparedKeys(key, exp, peak, sums, _CollectGradient.apply(key, sums))

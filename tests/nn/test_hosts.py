@@ -306,6 +306,21 @@ def test_speechbrain_beam_search_reorders_the_fused_layers_state():
     torch.testing.assert_close(*found)
 
 
+@pytest.mark.parametrize(
+    "edit", [lambda m: m.proj_keys.data.mul_(2), lambda m: setattr(m, "proj_keys", m.proj_keys.flip(0))]
+)
+def test_stored_keys_may_be_edited_between_steps(edit):
+    layer, keys, query = joey_decoder()[0].attention, torch.randn(B, S, E), torch.randn(B, 1, 12)
+    found = []
+    for each in (fused(layer), layer):
+        each.compute_proj_keys(keys=keys)
+        for _ in range(3):
+            each(query=query, values=keys, mask=torch.ones(B, 1, S))
+        edit(each)
+        found.append(each(query=query, values=keys, mask=torch.ones(B, 1, S)))
+    torch.testing.assert_close(*found)
+
+
 def test_tacotron_keeps_a_finite_mask_value():
     model, run, arguments = HOSTS["torchaudio tacotron"]()
     model.attention_layer.score_mask_value = -1.0
@@ -320,7 +335,7 @@ def test_fused_tacotron_can_still_be_scripted():
 @pytest.mark.parametrize("name", ["speechbrain location", "speechbrain tacotron", "torchaudio tacotron"])
 def test_location_hosts_keep_nothing_as_wide_as_the_keys_for_each_step(name, saved_bytes):
     model, _, _ = HOSTS[name]()
-    layer, keys = pf.fuse(model).attn if "location" in name else pf.fuse(model).attention_layer, 500
+    layer, keys = pf.fuse(model).attn if "location" in name else pf.fuse(model).attention_layer, 2000
     memory, query = torch.randn(B, keys, E), torch.randn(B, 12 if "location" in name else H)
 
     def kept(steps):

@@ -8,6 +8,8 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import ptr_fast as pf
+from ptr_fast.nn import location
+from ptr_fast.ops import attend_op
 
 B, T, S, Q, K, H = 3, 4, 7, 5, 6, 12
 LAYERS = {
@@ -21,6 +23,13 @@ LAYERS = {
 }
 STATES = {"coverage": "coverage", "location": "location"}
 every_layer = pytest.mark.parametrize("name", LAYERS)
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small problems take the roads of large ones."""
+    monkeypatch.setattr(location, "_WORTH_RECOMPUTING", 0)
+    monkeypatch.setattr(attend_op, "_LARGE_VALUES", 0)
 
 
 def step(name, layer, query, key, mask, state):
@@ -82,7 +91,7 @@ def problem(name, beams=T):
 @every_layer
 @pytest.mark.parametrize("prepared", [False, True])
 @pytest.mark.parametrize("autocast", [None, torch.bfloat16])
-def test_many_queries(name, prepared, autocast, agree):
+def test_many_queries(name, prepared, autocast, agree, as_if_large):
     def ours(layer, queries, key, mask):
         if prepared:
             return loop(step, name, layer, queries, layer.prepare_keys(key, mask=mask), None)
@@ -95,8 +104,11 @@ def test_many_queries(name, prepared, autocast, agree):
 
 
 @every_layer
-@pytest.mark.parametrize("prepared", [False, True])
-def test_single_steps(name, prepared, agree):
+@pytest.mark.parametrize("prepared", [False, True, "large"])
+def test_single_steps(name, prepared, agree, request):
+    if prepared == "large":
+        request.getfixturevalue("as_if_large")
+
     def ours(layer, queries, key, mask):
         return loop(step, name, layer, queries[:, :, 0], layer.prepare_keys(key) if prepared else key, mask)
 
@@ -152,7 +164,7 @@ def test_compiles_as_one_graph(name, agree):
 
 
 @pytest.mark.parametrize("name", ["additive", "location"])
-def test_checkpointed_steps(name, agree):
+def test_checkpointed_steps(name, agree, as_if_large):
     def ours(layer, queries, key, _):
         def checkpointed(*arguments):
             return checkpoint(step, *arguments, use_reentrant=False)
@@ -162,7 +174,7 @@ def test_checkpointed_steps(name, agree):
     agree(ours, lambda m, q, k, _: loop(step, name, m, q, k, None), problem(name), LAYERS[name]())
 
 
-def test_second_derivatives_through_location_filters(agree):
+def test_second_derivatives_through_location_filters(agree, as_if_large):
     def penalty(one_step):
         def run(layer, queries, key, mask):
             total = sum(

@@ -63,3 +63,34 @@ def test_the_graph_goes_when_the_tensor_does():
     del leaf
     gc.collect()
     assert watch() is None
+
+
+@pytest.mark.parametrize("autocast", [None, torch.bfloat16])
+def test_large_values_over_many_steps(agree, autocast):
+    """Their gradient is deferred, which must mix with steps that add theirs at once."""
+
+    def run(prepare, attend, queries, key, value, v):
+        mask, keys, values = torch.arange(512) < torch.tensor([[512], [300]]), prepare(key), prepare(value)
+        steps = [(query, 10.0 if i % 30 == 29 else None) for i, query in enumerate(queries)]
+        return [attend(query, keys, values, v, mask, clip=clip, temperature=0.5)[0] for query, clip in steps]
+
+    def plain(query, key, value, v, mask, clip, temperature):
+        scores = (query[:, None] + key).tanh() @ v
+        logits = (clip * scores.tanh() if clip else scores) / temperature
+        return [(logits.masked_fill(~mask, -torch.inf).softmax(-1)[:, None] @ value)[:, 0]]
+
+    agree(
+        lambda _, *a: run(pf.prepare_keys, pf.additive_attention, *a),
+        lambda _, *a: run(lambda tensor: tensor, plain, *a),
+        [torch.randn(70, 2, 8), torch.randn(2, 512, 8), torch.randn(2, 512, 512), torch.randn(8) / 3],
+        autocast=autocast,
+    )
+
+
+def test_a_masked_large_value_has_no_gradient_even_beside_nan():
+    value, mask = torch.randn(2, 512, 512, requires_grad=True), (torch.arange(512) < 300)[None]
+    context, _ = pf.additive_attention(
+        torch.randn(2, 8), torch.randn(2, 512, 8), pf.prepare_keys(value), torch.randn(8), mask
+    )
+    context.backward(torch.full_like(context, torch.nan))
+    assert value.grad[:, :300].isnan().all() and not value.grad[:, 300:].any()
