@@ -39,6 +39,14 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_instruction_set(neon 4)
 endif()
 
+# The kernels without Python, for other architectures under qemu.
+if(PTR_FAST_DRIVER)
+  add_instruction_set(portable16 16)
+  add_executable(driver tests/native/driver.cpp)
+  target_link_libraries(driver PRIVATE cpu_kernels)
+  return()
+endif()
+
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 file(GLOB module_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/tsp/*.cpp)

@@ -35,6 +35,8 @@ $(VENV)/hosts: $(VENV)/installed tests/nn/hosts.txt tests/nn/host-dependencies.t
 test-integration: build $(VENV)/hosts
 	$(BIN)/python -m pytest -m integration
 
+include tests/native/targets.mk
+
 demo: build
 	$(BIN)/ptr-fast tsp --random 50 --plot tour.png
 	$(BIN)/ptr-fast bench --no-compile

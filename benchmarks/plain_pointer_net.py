@@ -51,7 +51,7 @@ class PlainDecoder:
         for _ in range(items):
             log_probs, state = self.step(inputs, state, visited)
             beams = scores.shape[1]
-            scores, position = (scores[..., None] + log_probs).flatten(1).topk(width)
+            scores, position = (scores[..., None] + log_probs).flatten(1).topk(min(width, beams * items))
             parent, index = position // items, position % items
             state = tuple(part[(rows * beams + parent).flatten()] for part in state)
             visited = visited[rows, parent].scatter_(2, index[..., None], True)
