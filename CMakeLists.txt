@@ -26,6 +26,10 @@ function(add_instruction_set name lanes)
   target_compile_definitions(cpu_${name} PRIVATE
     PTR_FAST_ISA=${name} PTR_FAST_ISA_NAME="${name}" PTR_FAST_LANES=${lanes} PTR_FAST_${upper})
   target_compile_options(cpu_${name} PRIVATE -ffp-contract=fast -Wno-psabi ${ARGN})
+  if(lanes GREATER 4)
+    # Interleaves the long chains of tanh, which GCC otherwise emits one after another on x86.
+    target_compile_options(cpu_${name} PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+  endif()
   target_sources(cpu_kernels PRIVATE $<TARGET_OBJECTS:cpu_${name}>)
 endfunction()
 

@@ -96,7 +96,7 @@ class Backward {
         2 * p.value_size,
         [&](int part, const Row& row, int r, int64_t begin, int64_t count) {
           const float *grad = grad_context(r), *weights = p.seed.data ? row.spare : row.probabilities;
-          const int64_t width = p.value_size;
+          const int64_t width = p.value_size, stride = groups_.value.stride();
           for (int64_t i = begin; i < begin + count; i += kKeysAtOnce) {
             const int64_t some = smaller<int64_t>(kKeysAtOnce, begin + count - i);
             FourRows values;
@@ -104,7 +104,8 @@ class Backward {
             const Quad products = dot_products(grad, values, width);
             for (int k = 0; k < some; ++k) {
               grad_logits(r)[i + k] += products[k];
-              if (grad_values) add_scaled(grad_values + row.key[i + k] * width, weights[i + k], grad, width);
+              if (grad_values)
+                add_scaled(grad_values + row.key[i + k] * stride, weights[i + k], grad, stride);
             }
           }
         },
@@ -185,6 +186,7 @@ class Backward {
     float *grad_query = row_sums_.recent(part, r), *grad_v = grad_query + block_.hidden_width;
     const bool through_features = p.grad_features.data || p.grad_feature_weight.data;
     float* grad_table = through_features ? nullptr : groups_.key.sums();
+    const int64_t stride = grad_table ? groups_.key.stride() : block_.hidden_width;
     for (int64_t i = 0; i < count; i += kKeysAtOnce) {
       FourRows keys;
       float *grad_keys[kKeysAtOnce], last_grads[kKeysAtOnce];
@@ -195,11 +197,12 @@ class Backward {
       }
       find_keys(keys, i);
       if (grad_table) {
-        point_at(grad_keys, grad_table, weights.hidden, row.key + begin + i, count - i);
+        point_at(grad_keys, grad_table, stride, row.key + begin + i, count - i);
       } else {
         for (int k = 0; k < kKeysAtOnce; ++k) grad_keys[k] = grad_inside(part, k);
       }
-      backpropagate_keys<kForm>(query, keys, weights, grads, grad_query, grad_v, grad_keys);
+      backpropagate_keys<kForm>(query, keys, weights, grads, grad_query, grad_v, grad_keys,
+                                stride % kLanes == 0);
       if (through_features)
         spread_over_features(part, row, begin + i, smaller<int64_t>(kKeysAtOnce, count - i));
     }
@@ -207,11 +210,11 @@ class Backward {
 
   __attribute__((noinline)) void spread_over_features(int part, const Row& row, int64_t begin,
                                                       int64_t count) const {
-    const int64_t hidden = p.hidden, features = p.feature_count;
+    const int64_t stride = groups_.key.stride(), features = p.feature_count;
     const FourRows inside = {grad_inside(part, 0), grad_inside(part, 1), grad_inside(part, 2),
                              grad_inside(part, 3)};
     if (float* grad_keys = groups_.key.sums()) {
-      for (int k = 0; k < count; ++k) add_to(grad_keys + row.key[begin + k] * hidden, inside[k], hidden);
+      for (int k = 0; k < count; ++k) add_to(grad_keys + row.key[begin + k] * stride, inside[k], stride);
     }
     if (p.grad_features.data) {
       float* grad_features = floats_at(p.grad_features, row.offset(p.grad_features));

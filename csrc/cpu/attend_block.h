@@ -97,9 +97,9 @@ class Block {
   // cache.
   template <class Body, class Settle>
   void sweep(int64_t floats_per_key, Body body, Settle settle) {
-    constexpr int64_t kTileFloats = 4096, kSegment = 512;
+    constexpr int64_t kTileFloats = 4608, kSegment = 512;
     int64_t tile = kSegment;
-    while (row_count > 1 && tile > 2 * kKeysAtOnce && tile * floats_per_key > kTileFloats) tile /= 2;
+    while (row_count > 1 && tile > kKeysAtOnce && tile * floats_per_key > kTileFloats) tile /= 2;
     in_parts(parts, [&](int part) {
       const Range* spans = spans_ + part * most_rows;
       int64_t longest = 0;
@@ -213,6 +213,7 @@ class Block {
       }
       key_exp_ = exps, key_exp_stride_ = hidden_width, key_peak_ = peaks;
     }
+    if (!p.candidates.data) all_keys_peak_ = peak_of(key_peak_, p.keys);
   }
 
   void open_row(Row& row) const {
@@ -224,7 +225,7 @@ class Block {
     row.form = Form::kDirect;
     if (!schedule_.factored) return;
     const bool all_keys = !p.candidates.data && row.count == p.keys;
-    const float key_peak = all_keys ? peak_of(key_peak_, p.keys) : peak_among(key_peak_, row.key, row.count);
+    const float key_peak = all_keys ? all_keys_peak_ : peak_among(key_peak_, row.key, row.count);
     row.form = prepare_query(row.query, key_peak, weights);
   }
 
@@ -280,6 +281,7 @@ class Block {
   int64_t key_offset_ = 0, value_offset_ = 0, v_offset_ = -1, feature_weight_offset_ = -1,
           key_exp_stride_ = 0;
   const float *key_exp_ = nullptr, *key_peak_ = nullptr;
+  float all_keys_peak_ = 0;
 };
 
 }  // namespace ptr_fast::cpu::PTR_FAST_ISA

@@ -13,17 +13,25 @@ class GroupGradient {
             int threads) {
     if (!result.data) return;
     const AttendParams& p = schedule.params;
-    size_ = p.keys * units, threads_ = threads;
+    keys_ = p.keys, units_ = units, threads_ = threads;
     total_ = floats_at(result, offset_of(result, p.grid, coordinates_of(p.grid, stretch.begin)));
     const bool owned = stretch.begin % p.group_rows == 0;
-    if (!owned) owed_to_ = total_, total_ = owed_.reserve(size_);
-    if (!owned || !add) for_shares([&](int64_t at, int64_t count) { fill(total_ + at, count, 0); });
-    // Rounding grows with the terms in a sum, so long runs of rows go through a second level.
-    rows_between_settling_ = 256 * larger<int64_t>(1, p.keys / larger<int64_t>(p.slots, 1));
-    sums_ = stretch.end - stretch.begin > 2 * rows_between_settling_ ? recent_.zeroed(size_ + 1) : total_;
+    if (!owned) owed_to_ = total_, total_ = owed_.reserve(keys_ * units);
+    if (!owned || !add)
+      for_shares([&](int64_t first, int64_t count) { fill(total_ + first * units, count * units, 0); });
+    // Long runs of rows go through a second level, as rounding grows with the terms in a sum. So do rows that
+    // would often end in a partial store, which is slow to read back.
+    const int64_t rows_per_visit = larger<int64_t>(1, p.keys / larger<int64_t>(p.slots, 1));
+    const int64_t visits = (stretch.end - stretch.begin) / rows_per_visit;
+    const bool two_levels = visits > 2 * kVisitsBetweenSettling || (visits >= 8 && units % kLanes);
+    rows_between_settling_ = kVisitsBetweenSettling * rows_per_visit;
+    stride_ = two_levels ? padded(units) : units;
+    sums_ = two_levels ? recent_.zeroed(keys_ * stride_ + 1) : total_;
   }
 
-  float* sums() const { return sums_; }  // [keys, units], absent if the gradient is not wanted
+  // A row of stride() floats for each key, all of which may be written. Absent if the gradient is not wanted.
+  float* sums() const { return sums_; }
+  int64_t stride() const { return stride_; }
 
   void count_rows(int rows) {
     if ((unsettled_rows_ += rows) >= rows_between_settling_) settle();
@@ -32,30 +40,34 @@ class GroupGradient {
   void settle() {
     unsettled_rows_ = 0;
     if (sums_ == total_) return;
-    for_shares([&](int64_t at, int64_t count) {
-      add_to(total_ + at, sums_ + at, count);
-      fill(sums_ + at, count, 0);
+    for_shares([&](int64_t first, int64_t count) {
+      for (int64_t s = first; s < first + count; ++s)
+        add_to(total_ + s * units_, sums_ + s * stride_, units_);
+      fill(sums_ + first * stride_, count * stride_, 0);
     });
   }
 
   void hand_over(int threads) {
+    if (!owed_to_) return;
     threads_ = threads;
-    if (owed_to_) for_shares([&](int64_t at, int64_t count) { add_to(owed_to_ + at, owed_ + at, count); });
+    for_shares([&](int64_t first, int64_t count) {
+      add_to(owed_to_ + first * units_, owed_ + first * units_, count * units_);
+    });
   }
 
  private:
+  static constexpr int64_t kVisitsBetweenSettling = 256;
+
+  // Calls body(first key, count) over all keys.
   template <class Body>
   void for_shares(Body body) const {
-    constexpr int64_t kChunk = 1024;
-    if (threads_ == 1) return body(0, size_);
-    parallel_for(divide_up(size_, kChunk), kChunk / 4, threads_, [&](Range chunks) {
-      body(chunks.begin * kChunk, smaller(size_, chunks.end * kChunk) - chunks.begin * kChunk);
-    });
+    if (threads_ == 1) return body(0, keys_);
+    parallel_for(keys_, units_ / 4, threads_, [&](Range keys) { body(keys.begin, keys.end - keys.begin); });
   }
 
   Buffer<float> owed_, recent_;
   float *sums_ = nullptr, *total_ = nullptr, *owed_to_ = nullptr;
-  int64_t size_ = 0, rows_between_settling_ = 0, unsettled_rows_ = 0;
+  int64_t keys_ = 0, units_ = 0, stride_ = 0, rows_between_settling_ = 0, unsettled_rows_ = 0;
   int threads_ = 1;
 };
 

@@ -109,7 +109,7 @@ PTR_FAST_INLINE Quad score_keys(const float* query, const FourRows& keys, const 
 template <Form kForm>
 PTR_FAST_INLINE void backpropagate_keys(const float* query, const FourRows& keys, const Weights& weights,
                                         const float* grad, float* grad_query, float* grad_v,
-                                        float* const (&grad_keys)[kKeysAtOnce]) {
+                                        float* const (&grad_keys)[kKeysAtOnce], bool grad_keys_padded) {
   const float* v = weights.v;
   const Vec g[kKeysAtOnce] = {splat(grad[0]), splat(grad[1]), splat(grad[2]), splat(grad[3])};
   for_vectors(0, weights.hidden, [&](int64_t h, auto lanes) PTR_FAST_LAMBDA {
@@ -123,7 +123,10 @@ PTR_FAST_INLINE void backpropagate_keys(const float* query, const FourRows& keys
       const Vec gt = g[k] * t[k], slope = g[k] - gt * t[k];
       to_v += gt;
       to_query += slope;
-      lanes.store(grad_keys[k] + h, lanes.load(grad_keys[k] + h) + slope * weight);
+      const auto add = [&](auto access) PTR_FAST_LAMBDA {
+        access.store(grad_keys[k] + h, access.load(grad_keys[k] + h) + slope * weight);
+      };
+      grad_keys_padded ? add(WholeVector{}) : add(lanes);
     }
     store(grad_query + h, to_query);
     store(grad_v + h, to_v);

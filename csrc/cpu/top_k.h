@@ -50,13 +50,13 @@ class TopK {
       for (int64_t group = 0; group < count; group += 64) {
         uint64_t hits = 0;
         for_vectors(group, smaller(count, group + 64), [&](int64_t i, auto lanes) PTR_FAST_LAMBDA {
-          const Vec x = lanes.only(lanes.load(row + i), -kInf);
-          hits |= uint64_t{lanes_where(~(score + x < threshold) & (x != -kInf))} << (i - group);
+          const Vec sums = lanes.only(score + lanes.load(row + i), -kInf);
+          hits |= uint64_t{lanes_where(~(sums < threshold))} << (i - group);
         });
         for (; hits; hits &= hits - 1) {
           const int64_t i = group + __builtin_ctzll(hits);
-          entries_[found++] = entry(score + row[i], beam * tokens + begin + i);
-          if (found == capacity_) {
+          entries_[found] = entry(score + row[i], beam * tokens + begin + i);
+          if ((found += row[i] != -kInf) == capacity_) {
             sort_largest(entries_, found, width_);
             found = width_;
             // Later positions lose ties, so only a larger sum still matters.
@@ -92,20 +92,20 @@ class TopK {
 
   // Each lane's largest sum, and NaN in a lane that may hold a NaN.
   static PTR_FAST_INLINE Vec stretch_peak(float score, const float* row, int64_t count) {
-    Vec best = splat(-kInf), other = best;
-    Ints numbers = ~Ints{};
+    // A sum is NaN if a term is. It also is for inf and -inf together, which only costs a needless visit.
+    Vec best = splat(-kInf), other = best, total{};
     int64_t i = 0;
     for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
       const Vec x = load(row + i), y = load(row + i + kLanes);
       best = raise_to(best, x), other = raise_to(other, y);
-      numbers &= (x == x) & (y == y);
+      total += x + y;
     }
     for_vectors(i, count, [&](int64_t i, auto lanes) PTR_FAST_LAMBDA {
       const Vec x = lanes.only(lanes.load(row + i), -kInf);
       best = raise_to(best, x);
-      numbers &= x == x;
+      total += x;
     });
-    return numbers ? score + raise_to(best, other) : splat(__builtin_nanf(""));
+    return total == total ? score + raise_to(best, other) : splat(__builtin_nanf(""));
   }
 
   float threshold_from_buckets() {

@@ -64,14 +64,12 @@ def run(
         return out, weights if options.need_weights else None
     if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)):
         return _forward(inputs, options, plan, dtype, False)[:2]
-    key_link, key_sums = _in_place_sum(key, plan)
-    value_link, value_sums = _in_place_sum(value, plan)
-    return _apply(
-        *inputs[:DIFFERENTIABLE],
-        key_link,
-        value_link,
-        (inputs, options, plan, dtype, key_sums, value_sums, recipe),
-    )
+    links, sums = [], []
+    for index, given in ((_KEY, key), (_VALUE, value)):
+        if type(given) is PreparedKeys and given._sums is not None and _fills_its_gradient(given, plan):
+            links.append(given._link)
+            sums.append((index, given._sums))
+    return _apply(*inputs[:DIFFERENTIABLE], *links, (inputs, options, plan, dtype, sums, recipe))
 
 
 def _reference(
@@ -88,14 +86,9 @@ def _keeps_scores(options: Options, plan: Plan) -> bool:
     return options.mode != SCORES and (options.mode == LOG_PROBS or options.need_weights or single)
 
 
-def _in_place_sum(given: object, plan: Plan) -> tuple[Tensor | None, GradientSums | None]:
-    if (
-        isinstance(given, PreparedKeys)
-        and 0 not in plan.rows
-        and math.prod(given.shape[:-2]) == math.prod(plan.groups)
-    ):
-        return given._link, given._sums
-    return None, None
+def _fills_its_gradient(keys: PreparedKeys, plan: Plan) -> bool:
+    """Whether the kernel's gradient for these keys is written at all, and in their own shape."""
+    return 0 not in plan.rows and math.prod(keys.shape[:-2]) == math.prod(plan.groups)
 
 
 def _allocate(inputs: Inputs, options: Options, plan: Plan, dtype: torch.dtype, keep_scores: bool) -> Outputs:
@@ -106,9 +99,9 @@ def _allocate(inputs: Inputs, options: Options, plan: Plan, dtype: torch.dtype, 
     else:
         shape = plan.rows if mode == CROSS_ENTROPY else scores
     return (
-        empty(shape, dtype=dtype),
-        empty(scores, dtype=dtype) if options.need_weights else None,
-        empty(scores, dtype=torch.float32) if keep_scores else None,
+        empty(*shape or [()], dtype=dtype),  # torch parses loose sizes faster than a tuple
+        empty(*scores, dtype=dtype) if options.need_weights else None,
+        empty(*scores, dtype=torch.float32) if keep_scores else None,
     )
 
 
@@ -138,15 +131,9 @@ def _save(
 
 
 def _allocate_gradients(inputs: Inputs, plan: Plan, wanted: Sequence[bool]) -> Gradients:
-    """In the shapes that the kernel writes, which may be broadcast versions of the inputs'."""
-    rows, groups, slots, _ = plan
-    leading = (rows, groups, (), (*rows, slots), (), (*rows, slots), groups)
-    own_dims = (1, 2, 2, 1, 3, 0, 2)
-    make = inputs.query.new_zeros if 0 in rows else inputs.query.new_empty
-    return [
-        make(lead + (tuple(tensor.shape)[-own:] if own else ()), dtype=torch.float32) if want else None  # type: ignore[union-attr]
-        for tensor, want, lead, own in zip(inputs, wanted, leading, own_dims, strict=False)
-    ]
+    make = inputs.query.new_zeros if 0 in plan.rows else inputs.query.new_empty
+    shapes = plan.gradient_shapes
+    return [make(*shapes[i], dtype=torch.float32) if want else None for i, want in enumerate(wanted)]
 
 
 def _kernel_gradients(
@@ -253,19 +240,18 @@ def _plain_gradients(
 
 
 class Attend(torch.autograd.Function):
-    """Takes the differentiable inputs, two links to in-place gradient sums, and the rest in one tuple."""
+    """Takes the differentiable inputs, a link for each in-place gradient sum, and the rest in one tuple."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        inputs, options, plan, dtype, key_sums, value_sums, recipe = arguments[-1]
+        inputs, options, plan, dtype, ctx.sums, recipe = arguments[-1]
         out, weights, scores = _forward(inputs, options, plan, dtype, _keeps_scores(options, plan))
         _save(ctx, inputs, options, plan, scores, recipe)
-        ctx.sums = [pair for pair in ((_KEY, key_sums), (_VALUE, value_sums)) if pair[1] is not None]
         return out, weights
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None) -> tuple[Tensor | None, ...]:
-        return *_backward(ctx, grad_out, grad_weights, ctx.sums), None, None, None
+        return *_backward(ctx, grad_out, grad_weights, ctx.sums), *[None] * (len(ctx.sums) + 1)
 
 
 _apply = dispatch.direct_apply(Attend)

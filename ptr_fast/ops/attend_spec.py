@@ -52,6 +52,7 @@ class Plan(NamedTuple):
     groups: Shape  # the leading dimensions, with 1 wherever the keys, values and parameters are all shared
     slots: int  # S, or K with candidates
     mixed: str  # what to say of dtypes that differ, unless autocast is on
+    gradient_shapes: tuple[Shape, ...]  # as the kernel writes them: broadcast versions of the inputs' shapes
 
     @property
     def one_step(self) -> bool:
@@ -115,7 +116,17 @@ def _plan(*descriptions: Description | None) -> Plan:
         _refuse("bias", shapes["bias"], f"broadcastable to the scores, {list(scores)}")
     if "target" in shapes and shapes["target"] != rows:
         _refuse("target", shapes["target"], f"{list(rows)}, one slot for each query")
-    return Plan(rows, (1,) * (len(rows) - len(steps) - len(groups)) + groups, slots, mixed)
+    groups = (1,) * (len(rows) - len(steps) - len(groups)) + groups
+    gradient_shapes = (
+        rows + key[-1:],
+        groups + key[-2:],
+        shapes["v"],
+        scores + shapes.get("features", ())[-1:],
+        shapes.get("feature_weight", ()),
+        scores,
+        groups + shapes.get("value", ())[-2:],
+    )
+    return Plan(rows, groups, slots, mixed, gradient_shapes)
 
 
 _remembered_plan = lru_cache(maxsize=4096)(_plan)

@@ -21,7 +21,7 @@ def beam_step(scores: Tensor, log_probs: Tensor, width: int) -> tuple[Tensor, Te
     shape = log_probs.shape
     if len(shape) != 3:
         raise ValueError(f"log_probs has shape {list(shape)}, but must be [B, K, S]")
-    if scores.shape != (shape[0], shape[1]):
+    if scores.shape != shape[:2]:
         raise ValueError(
             f"scores has shape {list(scores.shape)}, but must be {list(shape[:2])} to fit log_probs"
         )
@@ -29,7 +29,7 @@ def beam_step(scores: Tensor, log_probs: Tensor, width: int) -> tuple[Tensor, Te
         raise ValueError(
             f"log_probs has shape {list(shape)}, but K * S may be at most {checks.MOST_POSITIONS}"
         )
-    checks.check_device("scores", scores.device, "log_probs", log_probs.device)
+    checks.check_same_device("scores", scores, "log_probs", log_probs)
     dtype = dispatch.log_dtype(log_probs)
     if scores.dtype != dtype:
         dtype = torch.promote_types(scores.dtype, dtype)
@@ -41,7 +41,7 @@ def beam_step(scores: Tensor, log_probs: Tensor, width: int) -> tuple[Tensor, Te
 def _allocate(
     scores: Tensor, log_probs: Tensor, width: int, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor, Tensor]:
-    parent = scores.new_empty((scores.shape[0], width), dtype=torch.int64)
+    parent = scores.new_empty(scores.shape[0], width, dtype=torch.int64)
     return torch.empty_like(parent, dtype=dtype), parent, torch.empty_like(parent)
 
 

@@ -18,8 +18,9 @@ def check_tensor(name: str, tensor: Any) -> None:
 
 
 def check_floats(name: str, tensor: Any) -> None:
-    check_tensor(name, tensor)
-    check_float_dtype(name, tensor.dtype)
+    if type(tensor) is not Tensor or tensor.dtype not in FLOAT_DTYPES:
+        check_tensor(name, tensor)
+        check_float_dtype(name, tensor.dtype)
 
 
 def check_float_dtype(name: str, dtype: torch.dtype) -> None:
@@ -35,6 +36,11 @@ def check_index_dtype(name: str, dtype: torch.dtype) -> None:
 def check_device(name: str, device: torch.device, other: str, expected: torch.device) -> None:
     if device != expected:
         raise ValueError(f"{name} is on {device}, but must be on {expected} with {other}")
+
+
+def check_same_device(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    if not (tensor.is_cpu and other.is_cpu):  # which is quicker to ask than the devices
+        check_device(name, tensor.device, other_name, other.device)
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
@@ -99,5 +105,4 @@ def _mask_spelling(shape: Sequence[int], scores: Sequence[int]) -> str:
 def check_mask(mask: Any, name: str, scores: Tensor) -> None:
     check_tensor("mask", mask)
     check_mask_layout(mask.shape, mask.dtype, scores.shape)
-    if not (mask.is_cpu and scores.is_cpu):
-        check_device("mask", mask.device, name, scores.device)
+    check_same_device("mask", mask, name, scores)

@@ -3,7 +3,8 @@
 //   driver write FILE   records what the baseline kernels give. The Python tests hold those to float64.
 //   driver check FILE   compares every instruction set that this processor runs with the record.
 //
-// `check` also runs portable code with 16 lanes, which covers AVX-512's loop shapes on processors that lack it.
+// `check` also runs portable code with 16 lanes, which covers AVX-512's loop shapes on processors that lack
+// it.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -34,7 +35,9 @@ struct Result {
 
 float half_to_float(uint16_t bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const float size = exponent == 31 ? (fraction ? NAN : INFINITY) : std::ldexp(fraction + (exponent ? 1024 : 0), std::max(exponent, 1) - 25);
+  const float size = exponent == 31
+                         ? (fraction ? NAN : INFINITY)
+                         : std::ldexp(fraction + (exponent ? 1024 : 0), std::max(exponent, 1) - 25);
   return bits >> 15 ? -size : size;
 }
 
@@ -68,7 +71,9 @@ class Trial {
       return (sign << 31 | (exponent + 127) << 23 | (bits & 0x7fffff)) >> (type == DType::kBFloat16 ? 16 : 0);
     });
   }
-  Operand mask(int64_t slots) { return filled(blank(DType::kBool, 2, slots), [&] { return below(4) != 0; }); }
+  Operand mask(int64_t slots) {
+    return filled(blank(DType::kBool, 2, slots), [&] { return below(4) != 0; });
+  }
   Operand indices(int dims, int64_t count, int64_t limit) {
     return filled(blank(DType::kInt64, dims, count), [&] { return below(limit + 1) - 1; });
   }
@@ -90,14 +95,17 @@ class Trial {
   void collect(std::vector<Result>& results, double tolerance) const {
     for (const auto& [name, type, bytes] : wanted_) {
       const double allowed = type == DType::kInt64 ? 0 : type == DType::kFloat32 ? tolerance : 0.01;
-      Result& result = results.emplace_back(Result{name + std::string(" in trial ") + std::to_string(seed_), allowed, {}});
+      Result& result =
+          results.emplace_back(Result{name + std::string(" in trial ") + std::to_string(seed_), allowed, {}});
       for (size_t i = 0; i < bytes->size(); i += size_of(type)) {
         int64_t bits = 0;
         std::memcpy(&bits, bytes->data() + i, size_of(type));
         const uint32_t wide = static_cast<uint32_t>(bits) << (type == DType::kBFloat16 ? 16 : 0);
         float single;
         std::memcpy(&single, &wide, sizeof single);
-        result.values.push_back(type == DType::kInt64 ? bits : type == DType::kFloat16 ? half_to_float(bits) : single);
+        result.values.push_back(type == DType::kInt64     ? bits
+                                : type == DType::kFloat16 ? half_to_float(bits)
+                                                          : single);
       }
     }
   }
@@ -149,7 +157,8 @@ void attend(Trial& t) {
     p.grad_feature_weight = t.result("grad_feature_weight", kFloat, 0, p.feature_count, p.hidden);
   } else if (t.below(3) == 0) {
     p.key_exp = t.blank(kFloat, 1, p.keys, p.hidden), p.key_peak = t.blank(kFloat, 1, p.keys);
-    t.run.prepare_keys({{1, {t.grid.size[0]}, t.grid.size[0]}, p.keys, p.hidden, p.key, p.key_exp, p.key_peak}, 2);
+    t.run.prepare_keys(
+        {{1, {t.grid.size[0]}, t.grid.size[0]}, p.keys, p.hidden, p.key, p.key_exp, p.key_peak}, 2);
   }
   int64_t out_size = p.slots;
   if (p.mode != AttendMode::kScores) {
@@ -182,18 +191,22 @@ void softmax_and_sample(Trial& t) {
   t.run.softmax(p, 2);
   t.run.softmax_backward(p, 2);
   t.run.sample({t.grid, p.slots, p.x, p.mask, t.uniforms(2, 1), t.result("sample", DType::kInt64, 2, 1),
-                t.result("sample's log_prob", kFloat, 2, 1)}, 2);
+                t.result("sample's log_prob", kFloat, 2, 1)},
+               2);
 }
 
 void beam_step(Trial& t) {
   const int64_t beams = t.size(8), tokens = t.size(700), width = t.size(200);
-  t.run.beam_step({t.grid, beams, tokens, width, t.floats(t.dtype, 0, 2, beams), t.floats(t.dtype, 2, 2, beams, tokens),
-                   t.result("beam_step", t.dtype, 2, width), t.result("parent", DType::kInt64, 2, width),
-                   t.result("token", DType::kInt64, 2, width)}, 2);
+  t.run.beam_step({t.grid, beams, tokens, width, t.floats(t.dtype, 0, 2, beams),
+                   t.floats(t.dtype, 2, 2, beams, tokens), t.result("beam_step", t.dtype, 2, width),
+                   t.result("parent", DType::kInt64, 2, width), t.result("token", DType::kInt64, 2, width)},
+                  2);
 }
 
 void decode(Trial& t) {
-  const auto floats = [&](int scale, int64_t count) { return static_cast<float*>(t.floats(kFloat, scale, 0, count).data); };
+  const auto floats = [&](int scale, int64_t count) {
+    return static_cast<float*>(t.floats(kFloat, scale, 0, count).data);
+  };
   DecodeParams p{};
   p.batch = t.size(4), p.items = t.size(20), p.input_size = t.size(4), p.hidden = 4 + t.size(50);
   p.glimpses = t.below(3), p.width = t.size(5), p.clip = 10, p.temperature = 1;
@@ -201,7 +214,8 @@ void decode(Trial& t) {
   p.summary = floats(0, p.batch * p.hidden), p.cell_bias = floats(0, 4 * p.hidden);
   p.cell_weight = floats(-1, 4 * p.hidden * (p.input_size + p.hidden));
   for (DecoderAttention* layer : {&p.glimpse, &p.pointer}) {
-    *layer = {floats(-1, p.hidden * p.hidden), floats(0, p.hidden), floats(-2, p.hidden), floats(1, p.batch * p.items * p.hidden)};
+    *layer = {floats(-1, p.hidden * p.hidden), floats(0, p.hidden), floats(-2, p.hidden),
+              floats(1, p.batch * p.items * p.hidden)};
   }
   if (t.below(2)) p.uniforms = static_cast<double*>(t.uniforms(0, p.items * p.batch * p.width).data);
   p.indices = static_cast<int64_t*>(t.result("decode", DType::kInt64, 0, p.batch * p.width * p.items).data);
@@ -226,8 +240,9 @@ bool agrees(const Result& result, std::istream& record) {
   if (!record.read(reinterpret_cast<char*>(expected.data()), expected.size() * sizeof(double))) return false;
   double scale = 1;
   for (const double value : expected) scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
-  return std::equal(expected.begin(), expected.end(), result.values.begin(),
-                    [&](double a, double b) { return a == b || std::abs(a - b) <= result.tolerance * scale; });
+  return std::equal(expected.begin(), expected.end(), result.values.begin(), [&](double a, double b) {
+    return a == b || std::abs(a - b) <= result.tolerance * scale;
+  });
 }
 
 }  // namespace
@@ -239,7 +254,8 @@ int main(int count, char** arguments) {
   if (std::string(arguments[1]) == "write") {
     std::ofstream record(arguments[2], std::ios::binary);
     for (const Result& result : run_all(*tables.back())) {
-      record.write(reinterpret_cast<const char*>(result.values.data()), result.values.size() * sizeof(double));
+      record.write(reinterpret_cast<const char*>(result.values.data()),
+                   result.values.size() * sizeof(double));
     }
     return !record.flush();
   }
