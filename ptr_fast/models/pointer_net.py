@@ -10,7 +10,7 @@ from torch.nn import functional
 from ptr_fast.models.encoders import LSTM, Encoded, LSTMEncoder, TransformerEncoder
 from ptr_fast.ops import additive_attention, checks, pointer_cross_entropy, prepare_keys
 from ptr_fast.ops import decode as decoding
-from ptr_fast.ops.attend import first_steps, mean_over_targets
+from ptr_fast.ops.attend import first_steps
 from ptr_fast.ops.dispatch import autocast_dtype
 
 Lengths = Tensor | Sequence[int] | None
@@ -151,7 +151,7 @@ class PointerNet(nn.Module):
 
     def loss(self, x: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
         """The mean cross-entropy of the target's steps, with the earlier targets fed to the decoder."""
-        return mean_over_targets(-self.log_likelihood(x, target, lengths), target)
+        return -self.log_likelihood(x, target, lengths).sum() / torch.count_nonzero(target >= 0).clamp_min(1)
 
     def forward(self, x: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
         """`loss`, under the name that DistributedDataParallel and torch.compile wrap."""

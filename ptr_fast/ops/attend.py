@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -123,16 +122,21 @@ def pointer_cross_entropy(
         options, query, key, v, features, feature_weight, bias, None, candidates, mask, target, no_repeat
     )
     if reduction != "none":
-        loss = loss.sum() if reduction == "sum" else mean_over_targets(loss, target)
+        loss = loss.sum() if reduction == "sum" else _mean(loss, target)
     dtype = dispatch.log_dtype(query)
     return loss if loss.dtype == dtype else loss.to(dtype)
 
 
-def mean_over_targets(losses: Tensor, target: Tensor) -> Tensor:
-    """The sum of the losses over the number of targets that are not ignored, or 0 if there are none."""
-    if target.is_cpu and not dispatch.is_traced(target) and dispatch.has_kernels(losses):
-        # On a small call, counting with three more torch ops would cost more than the kernel.
-        return losses.sum().div_(max(1, int(np.count_nonzero(target.numpy() >= 0))))
+def _mean(losses: Tensor, target: Tensor) -> Tensor:
+    if (
+        not dispatch.is_traced(target)
+        and target.is_cpu
+        and target.numel() <= 128
+        and dispatch.has_kernels(losses)
+    ):
+        # The five ops below would cost twice as much as the kernel.
+        counted = sum(slot >= 0 for slot in target.flatten().tolist())
+        return losses.flatten().dot(losses.new_full((target.numel(),), 1 / max(counted, 1)))
     return losses.sum() / torch.count_nonzero(target >= 0).clamp_min(1)
 
 

@@ -9,8 +9,8 @@ test-cross: $(VENV)/installed
 		-DCMAKE_SYSTEM_PROCESSOR=$(OTHER_ARCHITECTURE) -DCMAKE_CXX_COMPILER=$(OTHER_ARCHITECTURE)-linux-gnu-g++
 	cmake --build build/cross
 	@# A weak symbol outside its instruction set's namespace could end up in another one's code.
-	! nm -C --defined-only build/driver/CMakeFiles/cpu_[an]*.dir/csrc/cpu/*.o | grep ' [WVu] ' \
-		| grep -Ev '::(avx2|avx512|neon)::|__gxx_personality|__clang_call_terminate'
+	! nm --defined-only build/driver/CMakeFiles/cpu_[an]*.dir/csrc/cpu/*.o | grep ' [WVu] ' \
+		| grep -Ev '4avx2|6avx512|4neon|__gxx_personality|__clang_call_terminate'
 	build/driver/driver write build/driver/expected.bin
 	build/driver/driver check build/driver/expected.bin
 	qemu-$(OTHER_ARCHITECTURE) -L /usr/$(OTHER_ARCHITECTURE)-linux-gnu build/cross/driver check build/driver/expected.bin
