@@ -25,7 +25,7 @@ def add_parser(subparsers: Any) -> None:
     add("--time-limit", type=float, metavar="S", help="seconds to search (default: a fixed amount of work)")
     add("--no-polish", action="store_true", help="give the start tour as it is")
     add("--model", metavar="CKPT", help="start from this PointerNet: a checkpoint, or the shipped 'tsp'")
-    add("--beam", type=int, metavar="K", help="the network's beam width")
+    add("--beam", type=int, metavar="K", help="the network's beam width (default: 128, or 1 with --model)")
     add("--initial-tour", metavar="F.tour", help="start from this tour")
     add("--seed", type=int, default=0, help="of the search and of --random (default: 0)")
     add("--device", help="where the network runs, such as cpu or cuda")

@@ -20,6 +20,10 @@ from ptr_fast.tsp.tour import Stage, Tour
 
 # Measuring the tours takes about this long, which the search must leave of a time limit.
 _SECONDS_A_CITY_AFTER_SEARCH = 1e-7
+# When the shipped network gives the start. Its decoding cannot be cut short.
+_NETWORK_CITIES = range(4, 101)
+_LEAST_SECONDS_FOR_NETWORK = 0.2
+_DEFAULT_BEAM = 128
 
 Model = str | os.PathLike[str] | torch.nn.Module
 
@@ -72,6 +76,7 @@ def solve(
             gives the same tour.
         polish: False returns the start tour as it is.
         model: a PointerNet, or its checkpoint, whose shortest tour in a beam of width `beam` is the start.
+            By default the shipped one, with a beam of 128, starts up to 100 cities, and greedy edges the rest.
         device: where the network runs.
         fixed_edges: [m, 2] pairs of cities that the tour must join.
         initial_tour: [n] an order to start from.
@@ -144,6 +149,9 @@ def _choose_start(
         return "given tour", instance.checked_order(initial_tour, "initial_tour")
     if network.model is not None:
         return _network_start(instance, route, network.model, network.beam or 1, network.device)
+    has_time = time_limit is None or time_limit >= _LEAST_SECONDS_FOR_NETWORK
+    if len(instance) in _NETWORK_CITIES and _is_planar_and_free(instance) and has_time:
+        return _network_start(instance, route, "tsp", network.beam or _DEFAULT_BEAM, network.device)
     return "greedy edges", None
 
 

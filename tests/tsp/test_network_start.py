@@ -59,3 +59,17 @@ def test_trivial_instances(untrained, points, closed):
 def test_what_a_network_cannot_do_is_refused(untrained, arguments, message):
     with pytest.raises(ValueError, match=message):
         tsp.solve(uniform(6), model=untrained, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("cities", "arguments", "start"),
+    [
+        (100, {}, "pointer network, beam 128"),
+        (10, {"beam": 4}, "pointer network, beam 4"),
+        (101, {"model": "tsp"}, "pointer network, beam 1"),
+        (101, {}, "greedy edges"),
+        (10, {"fixed_edges": [(0, 1)]}, "greedy edges"),
+    ],
+)
+def test_the_choice_of_start(cities, arguments, start):
+    assert tsp.solve(uniform(cities), polish=False, **arguments).stages[0].name == start
