@@ -63,6 +63,10 @@ Tensor::Tensor(py::handle tensor) {
     std::fill_n(stride, shape.rank, 0);
   } else if (!data) {
     throw py::value_error("the kernels were given a tensor without memory");
+  } else if (std::find(strides.size, strides.size + shape.rank, 1) == strides.size + shape.rank &&
+             tensor.attr("is_neg")().cast<bool>()) {
+    // Such a view of a complex tensor has no unit stride, and its memory holds the opposite sign.
+    throw py::value_error("the kernels cannot read a lazily negated view; call .resolve_neg() on it first");
   }
 }
 

@@ -56,6 +56,10 @@ def decode(
 ) -> tuple[Tensor, Tensor]:
     """`width` beams, best first, or samples: indices [B, width, n] padded with -1, and log_prob [B, width]."""
     summary, (batch, items, _) = network.summary, network.inputs.shape
+    if width * items > checks.MOST_POSITIONS:
+        raise ValueError(
+            f"{width:,} beams or samples of {items:,} items are too many: the product may be at most 2³¹ - 1"
+        )
     uniforms = draw_uniforms((items, batch, width), summary.device, generator) if sample else None
     if (
         allowed is None

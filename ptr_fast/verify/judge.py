@@ -71,13 +71,13 @@ def _evaluate(case: Case, convert: Callable[[Tensor], Tensor]) -> dict[str, Tens
     results = case.function(**arguments)
     results = [r for r in (results if isinstance(results, tuple) else (results,)) if r is not None]
     found = {f"result {i}": r.detach().cpu() for i, r in enumerate(results)}
-    outputs = [r for r in results if r.requires_grad]
-    if outputs:
+    if any(r.requires_grad for r in results):
         generator = torch.Generator().manual_seed(0)
 
         def gradients() -> tuple[Tensor, ...]:
             # Eighths are exact in every dtype, so all three evaluations get the same gradient from above.
-            above = [(torch.randint(-8, 9, r.shape, generator=generator) / 8).to(r) for r in outputs]
+            pairs = [(r, (torch.randint(-8, 9, r.shape, generator=generator) / 8).to(r)) for r in results]
+            outputs, above = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
             sources = list(leaves.values())
             return torch.autograd.grad(outputs, sources, above, retain_graph=True, materialize_grads=True)
 

@@ -221,6 +221,7 @@ def test_results_do_not_depend_on_the_thread_count(threads):
         (lambda m, x: m.decode(x.double()), "x is torch.float64"),
         (lambda m, x: m.decode(x, [5, 1]), "lengths run from 1 to 5"),
         (lambda m, x: m.decode(x, [1]), r"lengths has shape \[1\]"),
+        (lambda m, x: m.decode(x, beam=10**12), "too many"),
         (lambda m, x: m.decode(x, beam=0), "beam is 0"),
         (lambda m, x: m.decode(x, beam=2, n_best=3), "n_best is 3"),
         (lambda m, x: m.decode(x, beam=2, sample=True), "either"),

@@ -76,6 +76,7 @@ def cross_entropy(target, **options):
         (lambda: pf.masked_softmax(torch.ones(2, 3), dim=2), "dim is 2"),
         (lambda: pf.masked_softmax(torch.ones([2] * 10)), "at most 8 leading dimensions"),
         (lambda: pf.masked_sample(torch.ones(2).long()), "logits is torch.int64"),
+        (lambda: pf.masked_softmax(torch.ones(2, dtype=torch.cfloat).conj().imag), "resolve_neg"),
         (lambda: pf.prepare_keys(torch.ones(2)), r"key has shape \[2\]"),
         (
             lambda: pf.beam_step(torch.ones(2, 3), torch.ones(2, 4, 5), 2),
