@@ -108,13 +108,7 @@ LOOPS: dict[str, Callable[..., Job]] = {
 LONG_LOOP = (16, 100, 400, 512)  # batch, steps, keys, width
 
 
-@pytest.mark.parametrize("name", list(LOOPS)[:4])
-def test_fused_loop(compare: Any, name: str) -> None:
-    compare("decoder loops", fused_against_plain(name, LONG_LOOP, LOOPS[name](*LONG_LOOP), True), rounds=3)
-
-
-@pytest.mark.parametrize("name", ["AdditiveAttention", "CoverageAttention", "LocationAwareAttention"])
-def test_layer_loop(compare: Any, name: str) -> None:
+def layer_loop(name: str) -> tuple[nn.Module, Run, Run]:
     """No library has these layers, so the host is plain PyTorch on the same weights, with keys projected once."""
     (queries, encoded, lengths), (batch, _, keys, width) = loop_inputs(*LONG_LOOP), LONG_LOOP
     layer, mask = getattr(pf.nn, name)(width, width, width), torch.arange(keys) < lengths[:, None]
@@ -142,8 +136,46 @@ def test_layer_loop(compare: Any, name: str) -> None:
             contexts.append((weights[:, None] @ memory)[:, 0])
         return torch.stack(contexts)
 
-    contenders = {OURS: contender(layer, ours, True), "host": contender(layer, plain, True)}
+    return layer, ours, plain
+
+
+def long_loop(name: str) -> dict[str, Job]:
+    if name in LOOPS:
+        layer, run = LOOPS[name](*LONG_LOOP)
+        return {OURS: (pf.fuse(copy.deepcopy(layer)), run), "host": (layer, run)}
+    layer, ours, plain = layer_loop(name)
+    return {OURS: (layer, ours), "host": (layer, plain)}
+
+
+long_loops = pytest.mark.parametrize(
+    "name", [*list(LOOPS)[:4], "AdditiveAttention", "CoverageAttention", "LocationAwareAttention"]
+)
+
+
+@long_loops
+def test_long_loop(compare: Any, name: str) -> None:
+    contenders = {who: contender(*job, True) for who, job in long_loop(name).items()}
     compare("decoder loops", Comparison(f"{name} + backward", kernels.label(LONG_LOOP), contenders), rounds=3)
+
+
+@long_loops
+def test_memory_kept_for_backward(name: str, capsys: Any) -> None:
+    """Counts what autograd saves. The keys' exponentials are among it."""
+
+    def kept(model: nn.Module, run: Run) -> int:
+        storages = {}
+
+        def pack(tensor: Tensor) -> None:
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda nothing: nothing):
+            run(model)
+        return sum(storage.nbytes() for storage in storages.values())
+
+    ours, theirs = (kept(*job) for job in long_loop(name).values())
+    with capsys.disabled():
+        print(f"\n{name} keeps {ours / 1e6:.0f} MB for the backward pass, its host {theirs / 1e6:.0f} MB")
+    assert ours <= theirs / 10
 
 
 @both_passes

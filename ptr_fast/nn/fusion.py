@@ -1,6 +1,7 @@
 """Gives other libraries' attention layers our forward pass, by changing their class and nothing else."""
 
 import copy
+import inspect
 from functools import cache
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ def fuse(model: Model) -> Model:
         changed = [method for method in adapter.replaces if _is_overridden(layer, host, method)]
         if changed:
             logger.warning("fuse left %s alone: it overrides %s", label, " and ".join(changed))
+        elif not _is_known_release(host, adapter):
+            logger.warning("fuse left %s alone: its forward is not that of the supported release", label)
         else:
             layer.__class__ = _fused_class(type(layer))  # type: ignore[arg-type]
             layer._start()
@@ -65,6 +68,11 @@ def _adapter_for(kind: type) -> tuple[type, type[Adapter]] | None:
 
 def _is_overridden(layer: nn.Module, host: type, method: str) -> bool:
     return method in vars(layer) or getattr(type(layer), method, None) is not getattr(host, method, None)
+
+
+def _is_known_release(host: Any, adapter: Any) -> bool:
+    theirs, ours = (list(inspect.signature(kind.forward).parameters) for kind in (host, adapter))
+    return theirs == ours and set(adapter.host_calls) <= set(inspect.unwrap(host.forward).__code__.co_names)
 
 
 @cache

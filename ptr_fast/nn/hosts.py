@@ -23,6 +23,7 @@ State = tuple[Tensor, Tensor]
 
 class Adapter:
     replaces: tuple[str, ...] = ("forward",)  # the host's methods that no longer run
+    host_calls: tuple[str, ...] = ()  # names that tell the host's known forward from another release's
 
     def _start(self) -> None:
         self._fused_keys, self._fused_values = StoredKeys(), RepeatedArgument()
@@ -63,6 +64,7 @@ class Rl4coDecoder(Adapter):
     """
 
     replaces = ("forward", "recurrence", "calc_logits", "update_mask")
+    host_calls = ("recurrence", "decode_logprobs", "gather_by_index")
 
     def forward(
         self: Any,

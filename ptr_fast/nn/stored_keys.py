@@ -20,25 +20,25 @@ class StoredKeys:
         self.forget()
 
     def forget(self) -> None:
-        self._private: Tensor | None = None
-        self._steps = 0
-        self._factors: Factors = (None, None)
+        # One tuple, because DataParallel's replicas share this object among threads.
+        self._private: tuple[Tensor, int, Factors] | None = None  # the keys, steps so far, exponentials
 
     def project(self, layer: nn.Module, name: str, projection: nn.Module, keys: Tensor) -> None:
         projected = projection(keys)
         setattr(layer, name, projected)
         if is_plain(projection, nn.Linear) and not torch.compiler.is_compiling():
-            self._private = projected
+            self._private = (projected, 0, (None, None))
 
     def for_step(self, layer: nn.Module, name: str) -> PreparedKeys | None:
-        keys = getattr(layer, name) if self._private is None else self._private
-        if keys is None:
-            return None
-        if self._private is not None:
-            self._steps += 1
-            if self._steps == 2:  # some searches project the keys anew for every step
-                self._factors = factors_of(keys)
-        return self.summed(keys, self._factors)
+        private = None if torch.compiler.is_compiling() else self._private
+        if private is None or private[0] is not layer.__dict__[name]:
+            keys = getattr(layer, name)
+            return None if keys is None else self.summed(keys)
+        keys, steps, factors = private
+        if steps == 1:  # not sooner: some searches project the keys anew for every step
+            factors = factors_of(keys)
+        self._private = (keys, steps + 1, factors)
+        return self.summed(keys, factors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredKeys, ()

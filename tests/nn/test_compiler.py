@@ -129,6 +129,7 @@ REWRITTEN = {
     "later view": lambda q, k, v: ((k[:, :, None] + q[:, None]).tanh() @ v).view(-1),
     "checkpoint": lambda q, k, v: checkpoint(lambda q, k: grid(q, k).tanh() @ v, q, k, use_reentrant=False),
     "in place": in_place,
+    "reshaped beforehand": lambda q1, k, v: ((q1 * 2).unsqueeze_(1) + k).tanh() @ v,
     "changed afterwards": changed_afterwards,
     "repeat and bmm": rl4co_style,
     "flattened": flattened,
@@ -220,7 +221,15 @@ def reshaped_in_place(k, v):
     return x.tanh() @ v
 
 
+def reshaped_afterwards(q, k, v):
+    k = k * 2
+    scores = grid(q, k.transpose(0, 1).permute(1, 0, 2)).tanh().mul(v).sum(-1).unsqueeze_(0)
+    return scores, k.unsqueeze_(0)
+
+
 PASSED_OVER = {
+    "reshaped afterwards": (reshaped_afterwards, "reshaped in place"),
+    "scalar": (lambda q, v: (q.mean().tanh() * v[0]).sum(0), "not summed"),
     "used twice": (used_twice, "used elsewhere"),
     "sum used twice": (sum_used_twice, "not the sum"),
     "changed midway": (changed_midway, "changed in place"),

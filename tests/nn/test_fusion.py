@@ -19,3 +19,10 @@ def test_says_when_it_finds_nothing(caplog):
 def test_refuses_what_is_no_module():
     with pytest.raises(TypeError, match="model is a dict"):
         pf.fuse({})
+
+
+def test_leaves_another_release_of_a_host_alone(caplog):
+    members = {"__module__": "joeynmt.attention", "forward": lambda self, query, keys, mask, values: None}
+    kind = type("BahdanauAttention", (nn.Module,), members)
+    assert type(pf.fuse(kind())) is kind
+    assert "fuse left the model (BahdanauAttention) alone" in caplog.text

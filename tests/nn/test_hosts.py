@@ -147,6 +147,16 @@ def test_fused_host_compiles(name, agree):
     agree(run, without_state(run), arguments, model, ours)
 
 
+def test_a_whole_decoder_under_the_backend(agree):
+    model, run, arguments = HOSTS["torchaudio tacotron"]()
+    torch.compiler.reset()
+    ours = copy.deepcopy(model)
+    ours.compile(backend="ptr_fast_eager")
+    with pf.nn.record_findings() as findings:
+        agree(run, run, arguments, model, ours)
+    assert findings and all(finding.detail.endswith("hidden 16, features 4") for finding in findings)
+
+
 def test_compiled_d2l_agrees(agree):
     # d2l imports torchvision for its image chapters, and torchvision needs the CUDA build of torch.
     with mock.patch.dict(sys.modules, {"torchvision": mock.Mock()}):
@@ -319,6 +329,27 @@ def test_stored_keys_may_be_edited_between_steps(edit):
         edit(each)
         found.append(each(query=query, values=keys, mask=torch.ones(B, 1, S)))
     torch.testing.assert_close(*found)
+
+
+def test_replicas_keep_their_own_keys():
+    """DataParallel copies a layer's attributes shallowly."""
+    layer, keys, query = joey_decoder()[0].attention, torch.randn(2, B, S, E), torch.randn(B, 1, 12)
+    ours = fused(layer)
+    replicas = [copy.copy(ours) for _ in keys]
+    for replica, its_keys in zip(replicas, keys, strict=True):
+        replica.compute_proj_keys(its_keys)
+    for replica, its_keys in [*zip(replicas, keys, strict=True)] * 3:
+        layer.compute_proj_keys(its_keys)
+        given = (query, torch.ones(B, 1, S), its_keys)
+        torch.testing.assert_close(replica(*given), layer(*given))
+
+
+@every_host
+def test_inference_mode(name):
+    model, run, arguments = HOSTS[name]()
+    ours = fused(model)
+    with torch.inference_mode():
+        torch.testing.assert_close(run(ours, *arguments), run(model, *arguments))
 
 
 def test_tacotron_keeps_a_finite_mask_value():

@@ -42,7 +42,10 @@ def rewrite(module: fx.GraphModule) -> None:
     for part in module.modules():
         if isinstance(part, fx.GraphModule):
             tanhs = [node for node in part.graph.nodes if spellings.is_tanh(node)]
-            changed = match.changed_storages(part.graph) if tanhs else set()
+            if not tanhs:
+                continue
+            spellings.mark_stale_shapes(part.graph)
+            changed = match.changed_storages(part.graph)
             if sum(_rewrite_one(tanh, changed) for tanh in tanhs):
                 part.graph.lint()
                 part.recompile()

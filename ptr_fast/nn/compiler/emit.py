@@ -190,7 +190,7 @@ class _Writer:
         for node in self._graph.nodes:
             if node is self._before:
                 break
-            value = example(node)
+            value = None if spellings.is_stale(node) else example(node)
             if isinstance(value, torch.SymInt) and axes.size_of(value) == size and node.op == "placeholder":
                 return node
             if isinstance(value, Tensor) and node not in self._doomed and size in spellings.shape_of(node):

@@ -61,7 +61,7 @@ def changed_storages(graph: fx.Graph) -> set[Any]:
 def read(tanh: fx.Node, changed: set[Any]) -> Match:
     source = spellings.source_of(tanh)
     if source is None:
-        raise PassOver("it writes to a given tensor")
+        raise PassOver("its input or result is changed in place")
     _check_tensor(tanh)
     reader, layout = _Reader(), [axes.new_dim(size) for size in shape_of(tanh)]
     hidden, v, bias, result = reader.follow(tanh, layout)
@@ -277,10 +277,8 @@ def _check_undisturbed(steps: list[fx.Node], operands: list[fx.Node], result: fx
             raise PassOver("gradients or autocast are switched on or off midway")
         elif any(_storage(written) in involved for written in spellings.written_by(node)):
             raise PassOver("a tensor may be changed in place midway")
-    # A node's recorded shape is that of its tensor at the end of the graph.
-    for node in steps + operands:
-        if any(spellings.changes_metadata(user) for user in node.users):
-            raise PassOver("a tensor is reshaped in place")
+    if spellings.is_stale(*steps, *operands):
+        raise PassOver("a tensor is reshaped in place")
 
 
 def _storage(node: fx.Node) -> Any:

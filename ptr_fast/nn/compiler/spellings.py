@@ -38,6 +38,7 @@ _IN_PLACE_OPERATORS = _names(
 _CHANGES_METADATA = _names(
     "unsqueeze_ squeeze_ transpose_ t_ swapaxes_ swapdims_ resize_ resize_as_ as_strided_ set_ detach_"
 )
+_STALE = "ptr_fast: stale shape"
 _HOMES = (torch, functional, operator, torch.linalg, Tensor)
 
 
@@ -83,7 +84,8 @@ def is_tanh(node: fx.Node) -> bool:
 def source_of(node: fx.Node) -> fx.Node | None:
     """The tensor that a view, or a function of one tensor, is applied to."""
     source: Any = node.args[0] if node.args else node.kwargs.get("input")
-    return source if is_tensor(source) and is_tensor(node) and "out" not in node.kwargs else None
+    usable = is_tensor(source) and is_tensor(node) and "out" not in node.kwargs and not is_stale(source, node)
+    return source if usable else None
 
 
 def keeps_order(node: fx.Node) -> bool:
@@ -154,7 +156,7 @@ def summed_dims(node: fx.Node) -> tuple[list[int], bool] | None:
         return None
     source, dims, keep = given
     dims = dims if isinstance(dims, Sequence) else [dims]
-    if not dims or not all(isinstance(dim, int) for dim in dims):
+    if not dims or not example(source).ndim or not all(isinstance(dim, int) for dim in dims):
         return None
     return [dim % example(source).ndim for dim in dims], keep
 
@@ -174,7 +176,7 @@ class Product(NamedTuple):
 
 def product(node: fx.Node) -> Product | None:
     name = name_of(node)
-    if not is_tensor(node):
+    if not is_tensor(node) or is_stale(node, *node.all_input_nodes):
         return None
     result = _leading(example(node).ndim)
     if name == "mul" and (given := arguments(node, "input", "other")) and all(map(is_tensor, given)):
@@ -251,8 +253,18 @@ def _pointwise_convolution(node: fx.Node) -> Product | None:
     return Product((x, weight), labels, [*batch, "out", "place"], bias, ["out"])
 
 
-def changes_metadata(node: fx.Node) -> bool:
-    return name_of(node) in _CHANGES_METADATA
+def mark_stale_shapes(graph: fx.Graph) -> None:
+    """A node records its tensor as it is at the end of the graph, after `unsqueeze_` and the like."""
+    reshaped_later = set()
+    for node in reversed(graph.nodes):
+        if id(example(node)) in reshaped_later:
+            node.meta[_STALE] = True
+        if name_of(node) in _CHANGES_METADATA:
+            reshaped_later |= {id(example(tensor)) for tensor in written_by(node)}
+
+
+def is_stale(*nodes: fx.Node) -> bool:
+    return any(_STALE in node.meta for node in nodes)
 
 
 def written_by(node: fx.Node) -> list[fx.Node]:
