@@ -24,8 +24,10 @@ class Schedule {
     const bool long_keys = p.slots * p.hidden >= smaller<int64_t>(threads, 8) << 17;
     const bool keys_collide = backward && p.candidates.data;
     if (!keys_collide && (rows < threads || (groups < threads && long_keys))) {
-      const int by_keys =
-          parts_for(p.slots, per_slot * smaller<int64_t>(p.group_rows, kBlockRows) / 2, threads);
+      // Each part fetches all of feature_weight and sums its own gradient of it, which few keys do not repay.
+      const int64_t most = p.features.data ? larger<int64_t>(p.slots * p.group_rows / 64, 1) : threads;
+      const int by_keys = parts_for(p.slots, per_slot * smaller<int64_t>(p.group_rows, kBlockRows) / 2,
+                                    static_cast<int>(smaller<int64_t>(most, threads)));
       if (by_keys >= row_parts) key_parts = by_keys, row_parts = 1;
     }
     if (factored && !p.key_exp.data && groups < parts()) prepare_keys_for_all();
