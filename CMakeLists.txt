@@ -51,8 +51,10 @@ if(PTR_FAST_DRIVER)
   return()
 endif()
 
+include(cmake/cuda.cmake)
+
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 file(GLOB module_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/tsp/*.cpp)
 pybind11_add_module(_C NO_EXTRAS ${module_sources})
-target_link_libraries(_C PRIVATE cpu_kernels)
+target_link_libraries(_C PRIVATE cpu_kernels cuda_kernels)

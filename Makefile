@@ -8,6 +8,9 @@ NATIVE_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '
 
 .PHONY: test-integration test-slow demo bench build test lint format
 
+# Without a GPU driver, development builds leave CUDA out. `make test-cuda-build` compiles it anyway.
+export PTR_FAST_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
+
 $(VENV)/installed: pyproject.toml constraints-dev.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -c constraints-dev.txt -e '.[dev]'
@@ -55,3 +58,5 @@ format: $(VENV)/installed
 	$(BIN)/ruff check --fix-only -q .
 	$(BIN)/ruff format -q .
 	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+
+include tests/cuda/targets.mk

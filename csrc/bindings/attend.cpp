@@ -83,7 +83,7 @@ void attend(const py::tuple& inputs, const py::tuple& options, const py::tuple& 
   call.p.out = call.lay(site.output(out), call.out_dims());
   call.p.weights = call.lay(site.output(weights), 1);
   call.p.scores = call.lay(site.output(scores), 1);
-  site.launch(&cpu::Kernels::attend, call.p);
+  site.launch(&cpu::Kernels::attend, cuda::attend, call.p);
 }
 
 // `grads` has one entry for each of the first seven inputs.
@@ -107,14 +107,14 @@ void attend_backward(const py::tuple& inputs, const py::tuple& options, const py
   p.grad_v = result(kV, 1, call.step_dims);
   p.grad_feature_weight = result(kFeatureWeight, 2, call.step_dims);
   p.add_to_grad_key = add_to_grad_key, p.add_to_grad_value = add_to_grad_value;
-  site.launch(&cpu::Kernels::attend_backward, p);
+  site.launch(&cpu::Kernels::attend_backward, cuda::attend_backward, p);
 }
 
 void prepare_keys(py::handle keys, py::handle key_exp, py::handle key_peak, py::handle where) {
   const Site site(where);
   const Tensor key(keys);
   const Layout lay(key.shape.without_last(2));
-  site.launch(&cpu::Kernels::prepare_keys,
+  site.launch(&cpu::Kernels::prepare_keys, cuda::prepare_keys,
               PrepareKeysParams{lay.grid, key.shape.from_end(2), key.shape.from_end(1), lay(key, 2),
                                 lay(site.output(key_exp), 2), lay(key_peak, 1)});
 }

@@ -7,14 +7,9 @@ void beam_step(py::handle scores, py::handle log_probs, int64_t width, py::handl
                py::handle parent, py::handle token, py::handle where) {
   const Tensor x(log_probs);
   const Layout lay(x.shape.without_last(2));
-  Site(where).launch(&cpu::Kernels::beam_step,
+  Site(where).launch(&cpu::Kernels::beam_step, cuda::beam_step,
                      BeamStepParams{lay.grid, x.shape.from_end(2), x.shape.from_end(1), width, lay(scores, 1),
                                     lay(x, 2), lay(new_scores, 1), lay(parent, 1), lay(token, 1)});
-}
-
-template <class T>
-T* data_of(py::handle tensor) {
-  return static_cast<T*>(Tensor(tensor).data);
 }
 
 DecoderAttention decoder_attention(py::handle layer) {

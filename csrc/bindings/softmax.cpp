@@ -16,7 +16,7 @@ SoftmaxParams softmax_params(Tensor first, Tensor second, Tensor third, int dim,
 
 void softmax(py::handle x, py::handle mask, py::handle out, int dim, bool log, py::handle where) {
   const Site site(where);
-  site.launch(&cpu::Kernels::softmax,
+  site.launch(&cpu::Kernels::softmax, cuda::softmax,
               softmax_params(Tensor(x), Tensor(mask), site.output(out), dim, log,
                              {&SoftmaxParams::x, &SoftmaxParams::mask, &SoftmaxParams::out}));
 }
@@ -24,7 +24,7 @@ void softmax(py::handle x, py::handle mask, py::handle out, int dim, bool log, p
 void softmax_backward(py::handle out, py::handle grad_out, py::handle grad_x, int dim, bool log,
                       py::handle where) {
   const Site site(where);
-  site.launch(&cpu::Kernels::softmax_backward,
+  site.launch(&cpu::Kernels::softmax_backward, cuda::softmax_backward,
               softmax_params(Tensor(out), Tensor(grad_out), site.output(grad_x), dim, log,
                              {&SoftmaxParams::out, &SoftmaxParams::grad_out, &SoftmaxParams::grad_x}));
 }
@@ -33,7 +33,7 @@ void sample(py::handle logits, py::handle mask, py::handle uniform, py::handle i
             py::handle where) {
   const Tensor x(logits);
   const Layout lay(x.shape.without_last(1));
-  Site(where).launch(&cpu::Kernels::sample,
+  Site(where).launch(&cpu::Kernels::sample, cuda::sample,
                      SampleParams{lay.grid, x.shape.from_end(1), lay(x, 1), lay(mask, 1), lay(uniform, 0),
                                   lay(index, 0), lay(log_prob, 0)});
 }

@@ -37,6 +37,11 @@ struct Tensor {
   int64_t stride[Shape::kMaxRank];  // 0 where the size is 1
 };
 
+template <class T>
+T* data_of(py::handle tensor) {
+  return static_cast<T*>(Tensor(tensor).data);
+}
+
 // Lays tensors over the leading dimensions `rows`, aligned on the right as in broadcasting.
 class Layout {
  public:

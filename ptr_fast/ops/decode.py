@@ -1,4 +1,4 @@
-"""A pointer network's decoding loop: natively in one call on CPU, and step by step over the ops anywhere else."""
+"""A pointer network's decoding loop: in one call on CPU, as a graph on CUDA, and else step by step over the ops."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from ptr_fast._extension import native
 from ptr_fast.ops import checks, dispatch
 from ptr_fast.ops.attend import additive_attention, pointer_log_probs
 from ptr_fast.ops.beam_search import beam_search
+from ptr_fast.ops.decode_graph import decode_on_cuda
 from ptr_fast.ops.prepare_keys import prepare_keys
 from ptr_fast.ops.sample import draw_uniforms, sample_at
 
@@ -61,13 +62,11 @@ def decode(
             f"{width:,} beams or samples of {items:,} items are too many: the product may be at most 2³¹ - 1"
         )
     uniforms = draw_uniforms((items, batch, width), summary.device, generator) if sample else None
-    if (
-        allowed is None
-        and summary.is_cpu
-        and dispatch.has_kernels(summary)
-        and not dispatch.is_traced(summary)
-    ):
-        return decode_natively(network, width, temperature, uniforms)
+    if allowed is None and dispatch.has_kernels(summary) and not dispatch.is_traced(summary):
+        if summary.is_cpu:
+            return decode_natively(network, width, temperature, uniforms)
+        if batch and items:
+            return decode_on_cuda(network, width, temperature, uniforms)
     return decode_by_steps(network, width, temperature, uniforms, allowed)
 
 

@@ -19,7 +19,8 @@ _kernels_on = True
 
 def build_info() -> dict[str, Any]:
     """The CPU instruction set in use, and the CUDA architectures built (None without CUDA)."""
-    return {"cpu": native.instruction_set(), "cuda": None}
+    architectures = native.cuda_architectures()
+    return {"cpu": native.instruction_set(), "cuda": architectures and architectures.split()}
 
 
 def instruction_sets() -> list[str]:
@@ -49,7 +50,9 @@ def launch_site(tensor: Tensor) -> Any:
     """What the extension needs in order to run where `tensor` lives."""
     if tensor.is_cpu:
         return torch.get_num_threads()
-    raise RuntimeError("this build of ptr_fast has no CUDA kernels; move the tensors to the CPU")
+    # The stream is read as torch.compile's generated code reads it; torch.cuda.current_stream costs microseconds.
+    device = tensor.get_device()
+    return device, torch._C._cuda_getCurrentRawStream(device), tensor, torch.uint8
 
 
 def has_kernels(tensor: Tensor) -> bool:

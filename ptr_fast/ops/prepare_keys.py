@@ -117,7 +117,7 @@ def prepare_keys(key: Tensor | PreparedKeys) -> PreparedKeys:
     key = key.clone(memory_format=torch.contiguous_format)
     if not dispatch.has_kernels(key):
         return PreparedKeys(key)
-    exp, peak = _exponentiate(key.detach())
+    exp, peak = _exponentiate(key.detach()) if key.is_cpu else (None, None)  # CUDA tiles make their own
     if dispatch.is_traced(key) or not key.requires_grad:
         return PreparedKeys(key, exp, peak)
     sums = GradientSums(key)
