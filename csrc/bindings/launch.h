@@ -29,7 +29,8 @@ class Site {
   // A result that Python has just allocated.
   Tensor output(py::handle tensor_or_none) const {
     Tensor tensor(tensor_or_none);
-    if (tensor.data && !on_cuda_) cpu::advise_huge_pages(tensor.data, tensor.elements() * size_of(tensor.dtype));
+    if (tensor.data && !on_cuda_)
+      cpu::advise_huge_pages(tensor.data, tensor.elements() * size_of(tensor.dtype));
     return tensor;
   }
 
@@ -44,7 +45,8 @@ class Site {
   // This only queues work, and keeps the GIL for the allocator.
   template <class Params>
   void launch(void (*kernel)(const Params&, const cuda::Stream&), const Params& params) const {
-    const auto [device, stream, like, byte_dtype] = site_.cast<std::tuple<int, uintptr_t, py::handle, py::handle>>();
+    const auto [device, stream, like, byte_dtype] =
+        site_.cast<std::tuple<int, uintptr_t, py::handle, py::handle>>();
     const TorchAllocator allocator(like, byte_dtype);
     kernel(params, cuda::Stream(device, reinterpret_cast<void*>(stream), allocator));
   }

@@ -1,4 +1,5 @@
-// additive_scores, pointer_log_probs, additive_attention and pointer_cross_entropy: one scoring pass, four endings.
+// additive_scores, pointer_log_probs, additive_attention and pointer_cross_entropy: one scoring pass, four
+// endings.
 #include "cuda/attend.cuh"
 
 namespace ptr_fast::cuda {
@@ -14,7 +15,9 @@ struct Ending : LogitRow {
     if (p.mode == AttendMode::kCrossEntropy) {
       if (!holding.leads || holding.segment) return;
       const int64_t slot = target();
-      const float loss = slot < 0 ? 0.0f : slot >= p.slots ? kNan : 0.0f - distribution.log_probability(logit_at(slot));
+      const float loss = slot < 0          ? 0.0f
+                         : slot >= p.slots ? kNan
+                                           : 0.0f - distribution.log_probability(logit_at(slot));
       return store_one(p.loss, place.in(p.loss), loss);
     }
     if (p.mode == AttendMode::kLogProbs) {
@@ -22,7 +25,8 @@ struct Ending : LogitRow {
     } else {
       Quad survivors[kQuads];
       find_survivors(survivors);
-      for_elements<kQuads>([&](int i, int e) { logits[i][e] = distribution.probability(logits[i][e]) * survivors[i][e]; });
+      for_elements<kQuads>(
+          [&](int i, int e) { logits[i][e] = distribution.probability(logits[i][e]) * survivors[i][e]; });
       store_marked(p.weights, logits);
     }
     if (p.out.data) holding.store(p.out, place, logits);
@@ -56,8 +60,8 @@ void attend(const AttendParams& p, const Stream& stream) {
              [&](const Chunk& chunk) { attend_chunk(p, stream, chunk); });
 }
 
-// No kernel here reads prepared exponentials: tiles make their own, and one query is bound by memory. Only a graph
-// that was traced on the CPU asks for them.
+// No kernel here reads prepared exponentials: tiles make their own, and one query is bound by memory. Only a
+// graph that was traced on the CPU asks for them.
 void prepare_keys(const PrepareKeysParams& p, const Stream& stream) {
   stream.zero(p.key_exp.data, p.grid.rows * p.keys * p.hidden * sizeof(float));
   stream.zero(p.key_peak.data, p.grid.rows * p.keys * sizeof(float));

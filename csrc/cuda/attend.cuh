@@ -1,6 +1,6 @@
-// What attend's forward and backward passes share. Both go through the rows in chunks: they score a chunk, work
-// along its rows, and spread the result. Scores that nobody keeps so never take more than one chunk's memory,
-// which fits a large device's second-level cache.
+// What attend's forward and backward passes share. Both go through the rows in chunks: they score a chunk,
+// work along its rows, and spread the result. Scores that nobody keeps so never take more than one chunk's
+// memory, which fits a large device's second-level cache.
 #pragma once
 
 #include "core/dropout.h"
@@ -14,6 +14,7 @@ template <class Body>
 void for_chunks(const AttendParams& p, int64_t most_scores, Body body) {
   constexpr int64_t kFewestRows = 64;  // a whole tile
   if (p.grid.rows == 0) return;
+  check_row_count(p.grid);
   const int64_t groups = p.grid.rows / p.group_rows, heads = larger(p.v_count, p.feature_weight_count);
   const int64_t most_rows = larger(kFewestRows, most_scores / larger<int64_t>(p.slots, 1));
   // Several groups in a chunk must hold each head equally often.
@@ -62,8 +63,15 @@ struct Scratch {
 // What the kernels along the rows read and write. Those that do not apply are absent.
 struct RowParams {
   explicit RowParams(const AttendParams& p)
-      : mode(p.mode), grid(p.grid), slots(p.slots), clip(p.clip), temperature(p.temperature), dropout_p(p.dropout_p),
-        seed(static_cast<const uint64_t*>(p.seed.data)), bias(p.bias), target(p.target) {}
+      : mode(p.mode),
+        grid(p.grid),
+        slots(p.slots),
+        clip(p.clip),
+        temperature(p.temperature),
+        dropout_p(p.dropout_p),
+        seed(static_cast<const uint64_t*>(p.seed.data)),
+        bias(p.bias),
+        target(p.target) {}
 
   template <class Row>
   void launch_over(const Stream& stream, const Chunk& chunk) const {
@@ -118,7 +126,8 @@ struct LogitRow {
     if (!p.seed) return;
     const float gain = 1 / (1 - p.dropout_p);
     for_elements<kQuads>([&](int i, int e) {
-      factors[i][e] = survives_dropout(*p.seed, row * p.slots + holding.slot(i, e), p.dropout_p) ? gain : 0.0f;
+      factors[i][e] =
+          survives_dropout(*p.seed, row * p.slots + holding.slot(i, e), p.dropout_p) ? gain : 0.0f;
     });
   }
 

@@ -1,4 +1,5 @@
-// The backward pass of attend.cu. It works out each row's gradient for its scores, then recomputes every tanh.
+// The backward pass of attend.cu. It works out each row's gradient for its scores, then recomputes every
+// tanh.
 #include "cuda/attend.cuh"
 
 namespace ptr_fast::cuda {
@@ -22,8 +23,8 @@ struct ThroughSoftmax : LogitRow {
     if (p.mode == AttendMode::kLogProbs) {
       summary.plain = holding.sum([&](int i, int e) { return grads[i][e]; });
     } else if (p.mode == AttendMode::kAttention) {
-      summary.weighted =
-          holding.sum([&](int i, int e) { return grads[i][e] * exp_below_zero(logits[i][e] - summary.shift()); });
+      summary.weighted = holding.sum(
+          [&](int i, int e) { return grads[i][e] * exp_below_zero(logits[i][e] - summary.shift()); });
     }
     return summary;
   }
@@ -45,7 +46,8 @@ struct ThroughSoftmax : LogitRow {
     Quad weights[kQuads];
     for_elements<kQuads>([&](int i, int e) {
       const float probability = distribution.probability(logits[i][e]), g = grads[i][e];
-      const float kept = p.mode == AttendMode::kAttention ? probability * (g - mean) : g - probability * total;
+      const float kept =
+          p.mode == AttendMode::kAttention ? probability * (g - mean) : g - probability * total;
       grads[i][e] = logits[i][e] == -kInf ? 0.0f : kept;
       weights[i][e] = probability * survivors[i][e];
     });
@@ -83,7 +85,8 @@ void through_softmax(const AttendParams& p, const Stream& stream, const Chunk& c
   rows.launch_over<ThroughSoftmax>(stream, chunk);
   Gradients values = {};
   values.key = total_for(p, chunk, p.grad_value, p.value_size, p.add_to_grad_value);
-  if (averages) spread(stream, pairs_in(p, chunk, p.grad_out, {}, p.value_size), {rows.weights, true}, values);
+  if (averages)
+    spread(stream, pairs_in(p, chunk, p.grad_out, {}, p.value_size), {rows.weights, true}, values);
 }
 
 }  // namespace

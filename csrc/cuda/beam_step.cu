@@ -1,5 +1,5 @@
-// A tournament. Each block keeps the best `width` of a segment, in order, and the winners meet again until one
-// list is left. Lists too long to shrink that way are merged two at a time.
+// A tournament. Each block keeps the best `width` of a segment, in order, and the winners meet again until
+// one list is left. Lists too long to shrink that way are merged two at a time.
 #include "cuda/access.cuh"
 
 namespace ptr_fast::cuda {
@@ -27,7 +27,8 @@ PTR_FAST_DEVICE void put(const BeamStepParams& p, const Lists& to, int64_t list,
   const uint32_t ordered = entry >> 32;
   uint32_t beam = ~static_cast<uint32_t>(entry);
   const uint32_t token = entry ? Place::take(beam, p.tokens) : 0;
-  store_one(p.new_scores, at, entry ? __uint_as_float(ordered >> 31 ? ordered & 0x7fffffff : ~ordered) : -kInf);
+  store_one(p.new_scores, at,
+            entry ? __uint_as_float(ordered >> 31 ? ordered & 0x7fffffff : ~ordered) : -kInf);
   data_of<int64_t>(p.parent)[at] = entry ? int64_t{beam} : -1;
   data_of<int64_t>(p.token)[at] = entry ? int64_t{token} : -1;
 }
@@ -44,12 +45,14 @@ PTR_FAST_DEVICE void read_sums(Entry (&held)[kHeld], const BeamStepParams& p, in
     beam[i] = beam[i - 1] + beams_on + wraps, token[i] = token[i - 1] + tokens_on - (wraps ? tokens : 0);
   }
   float scores[kHeld], log_probs[kHeld];
-  load_each(log_probs, p.log_probs, [&](int i) {
-    return Spot{log_probs_at + beam[i] * p.log_probs.slot_stride + token[i] * p.log_probs.unit_stride,
-                first + i * kThreads < count};
-  });
-  load_each(scores, p.scores,
-            [&](int i) { return Spot{scores_at + beam[i] * p.scores.slot_stride, first + i * kThreads < count}; });
+  load_each(log_probs, p.log_probs, scattered([&](int i) {
+              return Spot{
+                  log_probs_at + beam[i] * p.log_probs.slot_stride + token[i] * p.log_probs.unit_stride,
+                  first + i * kThreads < count};
+            }));
+  load_each(scores, p.scores, scattered([&](int i) {
+              return Spot{scores_at + beam[i] * p.scores.slot_stride, first + i * kThreads < count};
+            }));
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) {
     const bool possible = first + i * kThreads < count && scores[i] != -kInf && log_probs[i] != -kInf;
@@ -130,14 +133,16 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Each thread finds one entry of a merged list, by bisecting for how many before it come from the first of the two.
+// Each thread finds one entry of a merged list, by bisecting for how many before it come from the first of
+// the two.
 __global__ void __launch_bounds__(kThreads)
     merge_lists(const __grid_constant__ BeamStepParams p, const Lists from, const Lists to) {
   int64_t list = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   const int64_t rank = Place::take(list, to.length), row = list / to.count, first = 2 * (list % to.count);
   if (row >= p.grid.rows) return;
   const auto entry = [&](int64_t which, int64_t i) -> Entry {
-    return which < from.count && i < from.length ? from.entries[(row * from.count + which) * from.length + i] : 0;
+    return which < from.count && i < from.length ? from.entries[(row * from.count + which) * from.length + i]
+                                                 : 0;
   };
   int64_t low = 0, high = rank;
   while (low < high) {
@@ -163,6 +168,7 @@ void play_round(const BeamStepParams& p, const Stream& stream, const Lists& from
 }  // namespace
 
 void beam_step(const BeamStepParams& p, const Stream& stream) {
+  check_row_count(p.grid);
   play_round(p, stream, {nullptr, p.beams, p.tokens});
 }
 

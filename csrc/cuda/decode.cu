@@ -1,4 +1,5 @@
-// Everything between a decoder's choice and its next matrix product: following the parent, the LSTM cell, the mask.
+// Everything between a decoder's choice and its next matrix product: following the parent, the LSTM cell, the
+// mask.
 #include "cuda/access.cuh"
 
 namespace ptr_fast::cuda {
@@ -19,8 +20,11 @@ __global__ void __launch_bounds__(kThreads) advance_rows(const __grid_constant__
   const float* from_item = p.item_gates + (instance * p.items + token) * 4 * hidden;
   const float* from_state = p.recurrent_gates + parent * p.recurrent_stride;
   for (int64_t h = threadIdx.x; h < hidden; h += kThreads) {
-    const auto gate = [&](int which) { return (p.token ? from_item[which * hidden + h] : 0.0f) + from_state[which * hidden + h]; };
-    const float memory = sigmoid(gate(1)) * p.memory[parent * hidden + h] + sigmoid(gate(0)) * tanh_of(gate(2));
+    const auto gate = [&](int which) {
+      return (p.token ? from_item[which * hidden + h] : 0.0f) + from_state[which * hidden + h];
+    };
+    const float memory =
+        sigmoid(gate(1)) * p.memory[parent * hidden + h] + sigmoid(gate(0)) * tanh_of(gate(2));
     const float revealed = sigmoid(gate(3)) * tanh_of(memory);
     p.new_memory[row * hidden + h] = memory;
     p.new_hidden[row * hidden + h] = goes_on ? revealed : 0.0f;

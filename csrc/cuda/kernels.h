@@ -5,7 +5,8 @@
 
 namespace ptr_fast::cuda {
 
-// Lends device memory in stream order: a block may be given back as soon as the kernels that use it are queued.
+// Lends device memory in stream order: a block may be given back as soon as the kernels that use it are
+// queued.
 class Allocator {
  public:
   struct Block {
@@ -29,7 +30,7 @@ class Stream {
 
   void* const handle;
   const Allocator& allocator;
-  int processors = 0;                   // multiprocessors, for deciding how finely to split work
+  int processors = 0;                       // multiprocessors, for deciding how finely to split work
   int64_t chunk_scores = int64_t{1} << 22;  // how many scores may exist at a time where none are kept
 
  private:

@@ -43,8 +43,8 @@ PTR_FAST_DEVICE float tanh_of(float x) {
 
 // The paired form. With D = -(1 + e^{2q} · e^{2k}) / 2, tanh(q + k) = 1 + 1 / D, and two such terms share one
 // reciprocal, of D₀ · D₁. While |q| and |k| are at most kWildAbove, each |D| is under 2e29, so that product
-// overflows only when both 1 / |D| are under 3e-9, and then 0 serves. Tiles with nothing over kLivelyAbove would
-// lose tanh's leading digits.
+// overflows only when both 1 / |D| are under 3e-9, and then 0 serves. Tiles with nothing over kLivelyAbove
+// would lose tanh's leading digits.
 constexpr float kWildAbove = 17, kLivelyAbove = 0.25f;
 
 // e^{2x}, with the rounding of the exponent put right.
@@ -78,7 +78,8 @@ struct Either {
   PTR_FAST_DEVICE uint32_t operator()(uint32_t a, uint32_t b) const { return a | b; }
 };
 
-// Over each run of `lanes` lanes, a power of two. The whole warp must call it, and every lane gets its result.
+// Over each run of `lanes` lanes, a power of two. The whole warp must call it, and every lane gets its
+// result.
 template <class T, class Combine>
 PTR_FAST_DEVICE T over_lanes(T x, Combine combine, int lanes = kWarp) {
 #pragma unroll

@@ -13,7 +13,9 @@ namespace ptr_fast::cuda {
 struct Chunk {
   int64_t first_row, groups, rows;  // rows of each group
 
-  PTR_FAST_ANYWHERE int64_t row(int64_t group, int64_t within) const { return first_row + group * rows + within; }
+  PTR_FAST_ANYWHERE int64_t row(int64_t group, int64_t within) const {
+    return first_row + group * rows + within;
+  }
   PTR_FAST_ANYWHERE int64_t size() const { return groups * rows; }
 };
 
@@ -26,9 +28,10 @@ struct Table : Operand {
   // Quad i is `units` from `first` on, of the vector at vector(i).
   template <int kCount, class Vectors>
   PTR_FAST_DEVICE void load(Quad (&to)[kCount], int first, int units, Vectors vector) const {
-    load_quads(to, *this, packed, [&](int i, int e) {
+    const int64_t along = first * unit_stride;
+    load_neighbours(to, *this, packed, unit_stride, [&](int i) {
       const Spot at = vector(i);
-      return Spot{at.offset + (first + e) * (packed ? 1 : unit_stride), at.present && first + e < units};
+      return Start{at.offset + along, at.present ? units - first : 0};
     });
   }
 
@@ -38,8 +41,7 @@ struct Table : Operand {
 struct Pairs {
   Grid grid;
   Chunk chunk;
-  int64_t steps;
-  int keys, slots, units, feature_count;
+  int steps, keys, slots, units, feature_count;
   Table query, key, v, features, feature_weight;
   Operand candidates, mask, target, taken_at;
 
@@ -55,10 +57,11 @@ struct Pairs {
 
 // Which slots a row keeps.
 struct Keeper {
-  int64_t mask_at, taken_at, step;
+  int64_t mask_at, taken_at;
+  uint32_t step;
   bool ignored;
 
-  static PTR_FAST_DEVICE Keeper of(const Pairs& p, const Place& place, int64_t row) {
+  static PTR_FAST_DEVICE Keeper of(const Pairs& p, const Place& place, uint32_t row) {
     return {p.mask.data ? place.in(p.mask) : 0, p.taken_at.data ? place.in(p.taken_at) : 0,
             p.taken_at.data ? row % p.steps : 0, p.target.data && index_at(p.target, place.in(p.target)) < 0};
   }

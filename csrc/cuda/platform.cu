@@ -14,7 +14,8 @@ void check(cudaError_t error) {
                "; reinstall with this GPU's architecture in TORCH_CUDA_ARCH_LIST";
   } else if (error == cudaErrorInsufficientDriver || error == cudaErrorUnsupportedPtxVersion) {
     message += ". They were built with CUDA " + std::to_string(CUDART_VERSION / 1000) + "." +
-               std::to_string(CUDART_VERSION % 1000 / 10) + "; reinstall with an nvcc that the driver supports";
+               std::to_string(CUDART_VERSION % 1000 / 10) +
+               "; reinstall with an nvcc that the driver supports";
   }
   throw std::runtime_error(message);
 }
@@ -41,7 +42,7 @@ void Stream::zero(void* data, int64_t bytes) const {
 }
 
 void enqueue(const Stream& stream, const void* kernel, int64_t blocks, int threads, void** arguments) {
-  if (blocks > INT32_MAX) throw std::length_error("the tensors have too many rows for one CUDA launch");
+  if (blocks > INT32_MAX) throw std::length_error("the tensors are too large for one CUDA launch");
   check(cudaLaunchKernel(kernel, dim3(static_cast<unsigned>(blocks)), dim3(threads), arguments, 0,
                          static_cast<cudaStream_t>(stream.handle)));
 }

@@ -1,6 +1,6 @@
-// The frame of every softmax-like kernel: a team of threads reads a row into registers, sums it up, and writes
-// results. A team is part of a warp or a whole block. A row too wide for one is cut into segments, whose summaries
-// are merged as in online softmax, and is then read a second time.
+// The frame of every softmax-like kernel: a team of threads reads a row into registers, sums it up, and
+// writes results. A team is part of a warp or a whole block. A row too wide for one is cut into segments,
+// whose summaries are merged as in online softmax, and is then read a second time.
 #pragma once
 
 #include "cuda/access.cuh"
@@ -49,41 +49,45 @@ class Holding {
     uint32_t block = plan.of_rows ? gridDim.x - 1 - blockIdx.x : blockIdx.x, member = threadIdx.x;
     if (team_ <= kWarp) {
       const int bits = __ffs(team_) - 1;
-      number = (int64_t{block} * blockDim.x + member) >> bits, member &= team_ - 1;
+      number = block * (blockDim.x >> bits) + (member >> bits), member &= team_ - 1;
     } else {
       segment = Place::take(block, plan.segments), number = block;
     }
     const bool real = number < plan.rows;
     number = real ? number : 0, leads = real && member == 0;
     first_ = segment * (4 * kQuads * team_) + (packed_ ? 4 * member : member);
-    left_ = real ? plan.slots - first_ : 0;
+    const int left = real ? plan.slots - first_ : 0, jump = packed_ ? 4 * team_ : team_;
+    accesses_ = left > 0 ? static_cast<uint32_t>(left - 1) / jump + 1 : 0;
   }
 
-  PTR_FAST_DEVICE bool has(int i, int e) const { return distance(i, e) < left_; }
-  PTR_FAST_DEVICE uint32_t slot(int i, int e) const { return first_ + distance(i, e); }
+  PTR_FAST_DEVICE bool has(int i, int e) const { return (packed_ ? i : 4 * i + e) < accesses_; }
+  PTR_FAST_DEVICE uint32_t slot(int i, int e) const {
+    return first_ + 4 * i * team_ + (packed_ ? e : e * team_);
+  }
 
   PTR_FAST_DEVICE void load(Values& to, const Operand& from, const Place& place) const {
-    load_quads(to, from, packed_, spots(from, place));
+    const Run run = run_in(from, place);
+    load_quads(to, from, packed_, run, run);
   }
   PTR_FAST_DEVICE void store(const Operand& to, const Place& place, const Values& from) const {
-    store_quads(to, packed_, from, spots(to, place));
+    const Run run = run_in(to, place);
+    store_quads(to, from, packed_, run, run);
   }
 
   // Reads logits, with -inf where the mask drops them and past the row's end.
   PTR_FAST_DEVICE void load_masked(Values& to, const Operand& from, const Operand& mask,
                                    const Place& place) const {
-    const Spots spot = spots(mask, place);
-    const uint8_t* keep = data_of<uint8_t>(mask);
     uint32_t flags[kQuads] = {};  // a byte for each slot
-    if (packed_) {
+    if (!mask.data) {
+      const int count = packed_ ? 4 * accesses_ : accesses_;
 #pragma unroll
-      for (int i = 0; i < kQuads; ++i) {
-        if (has(i, 0)) flags[i] = keep ? *reinterpret_cast<const uint32_t*>(keep + spot(i, 0).offset) : ~0u;
-      }
+      for (int i = 0; i < kQuads; ++i) flags[i] = count > 4 * i ? ~0u >> 8 * larger(4 * i + 4 - count, 0) : 0;
+    } else if (packed_) {
+      read<uint8_t>(flags, mask, run_in(mask, place));
     } else {
-      for_elements<kQuads>([&](int i, int e) {
-        if (has(i, e)) flags[i] |= uint32_t{keep ? keep[spot(i, e).offset] : uint8_t{1}} << 8 * e;
-      });
+      uint8_t bytes[4 * kQuads];
+      read<uint8_t>(bytes, mask, run_in(mask, place));
+      for_elements<kQuads>([&](int i, int e) { flags[i] |= uint32_t{bytes[4 * i + e]} << 8 * e; });
     }
     load(to, from, place);
     for_elements<kQuads>([&](int i, int e) { to[i][e] = flags[i] & 0xffu << 8 * e ? to[i][e] : -kInf; });
@@ -105,28 +109,19 @@ class Holding {
     return summary;
   }
 
-  int64_t number;  // of the row, among the plan's
-  uint32_t segment = 0;
+  uint32_t number, segment = 0;  // the row, among the plan's, and its segment
   bool leads;
 
  private:
-  struct Spots {
-    const Holding& holding;
-    int64_t offset, stride;
-    PTR_FAST_DEVICE Spot operator()(int i, int e) const {
-      const int distance = holding.distance(i, e);
-      return {offset + (holding.packed_ ? distance : distance * stride), distance < holding.left_};
-    }
-  };
-  PTR_FAST_DEVICE Spots spots(const Operand& operand, const Place& place) const {
-    return {*this, place.in(operand) + first_ * operand.slot_stride, operand.slot_stride};
+  PTR_FAST_DEVICE Run run_in(const Operand& operand, const Place& place) const {
+    const int64_t stride = operand.slot_stride;
+    return {place.in(operand) + first_ * stride, (packed_ ? 4 * team_ : team_) * stride, accesses_};
   }
-  PTR_FAST_DEVICE int distance(int i, int e) const { return 4 * i * team_ + (packed_ ? e : e * team_); }
 
   const int team_;
   const bool packed_;
   uint32_t first_;
-  int left_;
+  int accesses_;
 };
 
 // Masked positions stay exact even in a row that is otherwise NaN.
@@ -166,7 +161,7 @@ void merge_segments(const Stream& stream, const RowPlan& plan, Summary* of_rows)
 
 // A Row reads its slots when it is made, and has summarize() and finish(summary).
 template <class Row>
-__global__ void __launch_bounds__(Row::kMostThreads)
+__global__ void __launch_bounds__(Row::kMostThreads, 1)
     over_rows(const __grid_constant__ typename Row::Params p, const __grid_constant__ RowPlan plan) {
   const Holding<Row::kQuads> holding(plan);
   Row row(p, holding, plan.first_row + holding.number);
@@ -181,7 +176,8 @@ void launch_rows(const Stream& stream, const typename Row::Params& p, RowPlan pl
   const int64_t wanted = divide_up(plan.slots, 4 * Row::kQuads);
   if (wanted <= kWarp) {
     plan.team = power_of_two(wanted, 1, kWarp);
-    return launch(stream, over_rows<Row>, divide_up(plan.rows * plan.team, kSmallBlock), kSmallBlock, p, plan);
+    return launch(stream, over_rows<Row>, divide_up(plan.rows * plan.team, kSmallBlock), kSmallBlock, p,
+                  plan);
   }
   if (wanted <= Row::kMostThreads) {
     plan.team = divide_up(wanted, kWarp) * kWarp;

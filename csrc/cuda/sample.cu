@@ -61,7 +61,8 @@ __global__ void __launch_bounds__(kThreads)
   } else {
     for (int slot = lane; slot < p.slots; slot += kWarp) all.peak = fmaxf(all.peak, logit_at(slot));
     all.peak = over_lanes(all.peak, Max{});
-    for (int slot = lane; slot < p.slots; slot += kWarp) all.sum += exp_below_zero(logit_at(slot) - all.shift());
+    for (int slot = lane; slot < p.slots; slot += kWarp)
+      all.sum += exp_below_zero(logit_at(slot) - all.shift());
     all.sum = over_lanes(all.sum, Sum{});
   }
 
@@ -88,6 +89,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void sample(const SampleParams& p, const Stream& stream) {
+  check_row_count(p.grid);
   const int segments = p.slots > kSegment ? divide_up(p.slots, kSegment) : 0;
   const Workspace<Summary> summaries(stream, p.grid.rows * segments);
   const bool packed = rows_are_packed(p.slots, p.logits, p.mask);

@@ -1,5 +1,6 @@
-// A team of 4 to 32 lanes scores one query against four slots at a time, with a quad of units in each lane. Masked
-// keys are never read. Lane l of a team looks after slot l % 4: whether it is kept, its features and its result.
+// A team of 4 to 32 lanes scores one query against four slots at a time, with a quad of units in each lane.
+// Masked keys are never read. Lane l of a team looks after slot l % 4: whether it is kept, its features and
+// its result.
 #include "cuda/pairs.cuh"
 
 namespace ptr_fast::cuda {
@@ -10,8 +11,7 @@ constexpr int kThreads = 128;
 enum class Job { kProduct, kTanh, kTanhWithFeatures, kFeatureGradient };
 
 struct Teams {
-  int lanes, rounds;  // a team takes `rounds` fours of slots
-  int64_t per_row;
+  int lanes, rounds, per_row;  // a team takes `rounds` fours of slots
 };
 
 // The team's total of sums[lane % 4]. Each of the first two exchanges halves what a lane has to carry.
@@ -29,15 +29,16 @@ PTR_FAST_DEVICE float total_of_my_slot(const Quad& sums, int lanes) {
   return total;
 }
 
-PTR_FAST_DEVICE void load_feature_weights(Quad (&to)[4], const Pairs& p, int64_t at, int first_feature, int unit) {
+PTR_FAST_DEVICE void load_feature_weights(Quad (&to)[4], const Pairs& p, int64_t at, int first_feature,
+                                          int unit) {
   p.feature_weight.load(to, unit, p.units, [&](int f) {
     return Spot{at + (first_feature + f) * p.feature_weight.slot_stride, first_feature + f < p.feature_count};
   });
 }
 
 // inside += features @ feature_weight. The team reads as many features at a time as it has lanes.
-PTR_FAST_DEVICE void add_features(Quad (&inside)[4], const Pairs& p, Spot my_features, int64_t weight_at, int unit,
-                                  int lanes) {
+PTR_FAST_DEVICE void add_features(Quad (&inside)[4], const Pairs& p, Spot my_features, int64_t weight_at,
+                                  int unit, int lanes) {
   PTR_FAST_IN_BLOCK(staged, Quad[kThreads]);
   const int member = threadIdx.x & (lanes - 1);
   for (int first = 0; first < p.feature_count; first += lanes) {
@@ -59,13 +60,14 @@ PTR_FAST_DEVICE void add_features(Quad (&inside)[4], const Pairs& p, Spot my_fea
 }
 
 template <Job kJob>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads, kJob == Job::kProduct || kJob == Job::kTanh ? 5 : 4)
     score_slots(const __grid_constant__ Pairs p, const __grid_constant__ Operand out,
                 const __grid_constant__ Weights grads, const Teams teams) {
   constexpr bool kGradient = kJob == Job::kFeatureGradient;
   constexpr bool kFeatures = kGradient || kJob == Job::kTanhWithFeatures;
   const int lanes = teams.lanes, member = threadIdx.x & (lanes - 1);
-  uint64_t number = (uint64_t{blockIdx.x} * kThreads + threadIdx.x) >> (__ffs(lanes) - 1);
+  const int bits = __ffs(lanes) - 1;
+  uint64_t number = uint64_t{blockIdx.x} * (kThreads >> bits) + (threadIdx.x >> bits);
   const uint32_t first_slot = Place::take(number, teams.per_row) * 4 * teams.rounds + member % 4;
   const bool real = number < static_cast<uint64_t>(p.chunk.size());
   const int64_t row = p.chunk.first_row + (real ? number : 0);
@@ -73,7 +75,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   const Keeper keeper = Keeper::of(p, place, row);
   const int64_t query_at = place.in(p.query), key_at = place.in(p.key), v_at = place.in(p.v);
   const int64_t out_at = place.in(out), candidates_at = p.candidates.data ? place.in(p.candidates) : 0;
-  const int64_t features_at = kFeatures ? place.in(p.features) : 0, grads_at = kGradient ? place.in(grads) : 0;
+  const int64_t features_at = kFeatures ? place.in(p.features) : 0,
+                grads_at = kGradient ? place.in(grads) : 0;
   const int64_t weight_at = kFeatures ? place.in(p.feature_weight) : 0;
 
   for (int round = 0; round < teams.rounds; ++round) {
@@ -108,7 +111,8 @@ __global__ void __launch_bounds__(kThreads, 4)
       p.v.load(v, unit, p.units, [&](int) { return Spot{v_at, true}; });
       for_elements<4>([&](int j, int e) { inside[j][e] += query[0][e]; });
       if constexpr (kFeatures) {
-        add_features(inside, p, {features_at + slot * p.features.slot_stride, my_key >= 0}, weight_at, unit, lanes);
+        add_features(inside, p, {features_at + slot * p.features.slot_stride, my_key >= 0}, weight_at, unit,
+                     lanes);
         // Past the last unit, an infinite feature has met a weight of 0.
         for_elements<4>([&](int j, int e) { inside[j][e] = unit + e < p.units ? inside[j][e] : 0.0f; });
       }
@@ -121,12 +125,14 @@ __global__ void __launch_bounds__(kThreads, 4)
         Quad weights[4], totals;
         load_feature_weights(weights, p, weight_at, next, unit);
 #pragma unroll
-        for (int f = 0; f < 4; ++f) totals[f] = writes && first && next + f < p.feature_count ? results[f] : 0.0f;
+        for (int f = 0; f < 4; ++f)
+          totals[f] = writes && first && next + f < p.feature_count ? results[f] : 0.0f;
 #pragma unroll
         for (int f = 0; f < 4; ++f) {
           if (next + f >= p.feature_count) break;
           Quad products = {};
-          for_elements<4>([&](int j, int e) { products[j] = fmaf(inside[j][e], weights[f][e], products[j]); });
+          for_elements<4>(
+              [&](int j, int e) { products[j] = fmaf(inside[j][e], weights[f][e], products[j]); });
           const float total = fmaf(grad, total_of_my_slot(products, lanes), totals[f]);
           if (writes) results[f] = my_key >= 0 ? total : 0.0f;
         }
@@ -161,21 +167,24 @@ void launch_teams(const Stream& stream, const Pairs& p, const Operand& out, cons
   const int lanes = power_of_two(divide_up(p.units, 4), 4, kWarp);
   // Finding a row costs about as much as a round, so teams take several once the device is full twice over.
   const int64_t fours = divide_up(p.slots, 4), to_fill = int64_t{stream.processors} * 2048 / lanes;
-  const int64_t per_row = divide_up(fours, smaller<int64_t>(8, divide_up(p.chunk.size() * fours, to_fill)));
-  launch(stream, score_slots<kJob>, divide_up(p.chunk.size() * per_row * lanes, kThreads), kThreads, p, out, grads,
-         Teams{lanes, static_cast<int>(divide_up(fours, per_row)), per_row});
+  const int per_row = divide_up(fours, smaller<int64_t>(8, divide_up(p.chunk.size() * fours, to_fill)));
+  launch(stream, score_slots<kJob>, divide_up(p.chunk.size() * per_row * lanes, kThreads), kThreads, p, out,
+         grads, Teams{lanes, static_cast<int>(divide_up(fours, per_row)), per_row});
 }
 
 }  // namespace
 
 void score_direct(const Stream& stream, const Pairs& p, const Operand& out) {
   if (!p.v.data) return launch_teams<Job::kProduct>(stream, p, out);
-  p.features.data ? launch_teams<Job::kTanhWithFeatures>(stream, p, out) : launch_teams<Job::kTanh>(stream, p, out);
+  p.features.data ? launch_teams<Job::kTanhWithFeatures>(stream, p, out)
+                  : launch_teams<Job::kTanh>(stream, p, out);
   if (!p.candidates.data) return;
-  launch(stream, spoil_rows_with_bad_candidates, divide_up(p.chunk.size() * kWarp, kThreads), kThreads, p, out);
+  launch(stream, spoil_rows_with_bad_candidates, divide_up(p.chunk.size() * kWarp, kThreads), kThreads, p,
+         out);
 }
 
-void differentiate_features(const Stream& stream, const Pairs& p, const Weights& weights, const Operand& out) {
+void differentiate_features(const Stream& stream, const Pairs& p, const Weights& weights,
+                            const Operand& out) {
   launch_teams<Job::kFeatureGradient>(stream, p, out, weights);
 }
 

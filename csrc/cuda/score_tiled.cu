@@ -1,5 +1,6 @@
-// A block scores 64 queries against 64 keys, 32 units at a time through shared memory. A warp has 16 queries and 32
-// keys, and each of its threads 4 by 4. In the paired form, two units cost six multiply-adds and one reciprocal.
+// A block scores 64 queries against 64 keys, 32 units at a time through shared memory. A warp has 16 queries
+// and 32 keys, and each of its threads 4 by 4. In the paired form, two units cost six multiply-adds and one
+// reciprocal.
 #include "cuda/pairs.cuh"
 
 namespace ptr_fast::cuda {
@@ -15,8 +16,8 @@ enum class Form { kProduct, kPaired, kDirect };
 
 // The thread's queries lie 4 rows apart from `queries` on, and its keys 8 apart.
 template <Form kForm, class Row>
-PTR_FAST_DEVICE void add_units(float (&scores)[4][4], const Row* queries, const Row* keys, const Quad* v, int quads,
-                               float start) {
+PTR_FAST_DEVICE void add_units(float (&scores)[4][4], const Row* queries, const Row* keys, const Quad* v,
+                               int quads, float start) {
   float sums[4][4];
   for_elements<4>([&](int i, int j) { sums[i][j] = start; });
 #pragma unroll 1
@@ -64,7 +65,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     const Place place(p.grid, row);
     keepers[me] = Keeper::of(p, place, row);
     query_at[me] = place.in(p.query), out_at[me] = place.in(out);
-    if (me == 0) key_and_v_at[0] = place.in(p.key), key_and_v_at[1] = place.in(p.v);
+    if (me == 0)
+      key_and_v_at[0] = place.in(p.key) + first_key * p.key.slot_stride, key_and_v_at[1] = place.in(p.v);
   }
   __syncthreads();
 
@@ -89,31 +91,33 @@ __global__ void __launch_bounds__(kThreads, 2)
   // Each thread stages a quad of two queries and two keys. A key that no row keeps is not read, and so cannot
   // affect the choice of form.
   const int staged = me / 8, quad = me % 8;
-  Spot my_queries[2], my_keys[2];
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
+  const auto staged_query = [&](int i) {
     const int row = staged + 32 * i;
+    return Spot{query_at[smaller(row, row_count - 1)], row < row_count};
+  };
+  const auto staged_key = [&](int i) {
     const uint32_t* used = keys_in_use[i];
-    my_queries[i] = {row < row_count ? query_at[row] : 0, row < row_count};
-    my_keys[i] = {key_and_v_at[0] + (int64_t{first_key} + row) * p.key.slot_stride,
-                  ((used[0] | used[1] | used[2] | used[3]) >> staged & 1) != 0};
-  }
+    return Spot{key_and_v_at[0] + (staged + 32 * i) * p.key.slot_stride,
+                ((used[0] | used[1] | used[2] | used[3]) >> staged & 1) != 0};
+  };
 
   float scores[4][4] = {};
   for (int first = 0; first < units; first += kDepth) {
     Quad q[2], k[2];
-    p.query.load(q, first + 4 * quad, units, [&](int i) { return my_queries[i]; });
-    p.key.load(k, first + 4 * quad, units, [&](int i) { return my_keys[i]; });
+    p.query.load(q, first + 4 * quad, units, staged_query);
+    p.key.load(k, first + 4 * quad, units, staged_key);
     bool paired = false;
     if constexpr (kTanh) {
-      const float weight =
-          load_one(p.v, key_and_v_at[1] + (first + lane) * p.v.unit_stride, warp == 0 && first + lane < units);
+      const float weight = load_one(p.v, key_and_v_at[1] + (first + lane) * p.v.unit_stride,
+                                    warp == 0 && first + lane < units);
       uint32_t peak = 0;
-      for_elements<2>([&](int i, int e) { peak = larger(peak, larger(magnitude_of(q[i][e]), magnitude_of(k[i][e]))); });
+      for_elements<2>(
+          [&](int i, int e) { peak = larger(peak, larger(magnitude_of(q[i][e]), magnitude_of(k[i][e]))); });
       const bool wild = __syncthreads_or(peak > magnitude_of(kWildAbove) || !(fabsf(weight) <= kLargestV));
       paired = !wild && __syncthreads_or(peak > magnitude_of(kLivelyAbove));
       if (paired) {
-        for_elements<2>([&](int i, int e) { q[i][e] = -0.5f * factor_of(q[i][e]), k[i][e] = factor_of(k[i][e]); });
+        for_elements<2>(
+            [&](int i, int e) { q[i][e] = -0.5f * factor_of(q[i][e]), k[i][e] = factor_of(k[i][e]); });
       }
       if (warp == 0) {
         v[lane / 4][lane % 4] = weight;
@@ -142,9 +146,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (int i = 0; i < 4; ++i) {
     if (my_row + 4 * i >= row_count) break;
     const int64_t at = out_at[my_row + 4 * i] + first_key + my_key;
-    store_each<4>(
-        out, [&](int j) { return Spot{at + 8 * j, my_key + 8 * j < key_count}; },
-        [&](int j) { return kept >> (4 * i + j) & 1 ? scores[i][j] : -kInf; });
+    for_elements<1>([&](int, int j) { scores[i][j] = kept >> (4 * i + j) & 1 ? scores[i][j] : -kInf; });
+    store_each(out, scores[i], Run{at, 8, (key_count - my_key + 7) / 8});
   }
 }
 

@@ -8,7 +8,7 @@ struct Softmax {
   using Params = SoftmaxParams;
   static constexpr int kQuads = kHeld, kMostThreads = 1024;
 
-  PTR_FAST_DEVICE Softmax(const Params& p, const Holding<kQuads>& holding, int64_t row)
+  PTR_FAST_DEVICE Softmax(const Params& p, const Holding<kQuads>& holding, uint32_t row)
       : p(p), holding(holding), row(row) {
     holding.load_masked(x, p.x, p.mask, Place(p.grid, row));
   }
@@ -27,7 +27,7 @@ struct Softmax {
 
   const Params& p;
   const Holding<kQuads>& holding;
-  const int64_t row;
+  const uint32_t row;
   Quad x[kQuads];
 };
 
@@ -37,7 +37,7 @@ struct SoftmaxBackward {
   using Params = SoftmaxParams;
   static constexpr int kQuads = kHeld, kMostThreads = 1024;
 
-  PTR_FAST_DEVICE SoftmaxBackward(const Params& p, const Holding<kQuads>& holding, int64_t row)
+  PTR_FAST_DEVICE SoftmaxBackward(const Params& p, const Holding<kQuads>& holding, uint32_t row)
       : p(p), holding(holding), row(row) {
     const Place place(p.grid, row);
     holding.load(out, p.out, place);
@@ -63,7 +63,7 @@ struct SoftmaxBackward {
 
   const Params& p;
   const Holding<kQuads>& holding;
-  const int64_t row;
+  const uint32_t row;
   Quad out[kQuads], grad[kQuads];
 };
 
@@ -75,8 +75,11 @@ __global__ void merge_rows(const Summary* of_segments, int segments, Summary* of
 template <class Narrow, class Wide>
 void launch_softmax(const SoftmaxParams& p, const Stream& stream) {
   if (p.slots == 0) return;
-  const RowPlan plan = {0, p.grid.rows, p.slots, rows_are_packed(p.slots, p.x, p.mask, p.out, p.grad_out, p.grad_x)};
-  p.slots < 4 * Wide::kQuads * kWarp ? launch_rows<Narrow>(stream, p, plan) : launch_rows<Wide>(stream, p, plan);
+  check_row_count(p.grid);
+  const RowPlan plan = {0, p.grid.rows, p.slots,
+                        rows_are_packed(p.slots, p.x, p.mask, p.out, p.grad_out, p.grad_x)};
+  p.slots < 4 * Wide::kQuads* kWarp ? launch_rows<Narrow>(stream, p, plan)
+                                    : launch_rows<Wide>(stream, p, plan);
 }
 
 }  // namespace
@@ -85,7 +88,9 @@ void merge_segments(const Stream& stream, const RowPlan& plan, Summary* of_rows)
   launch(stream, merge_rows, plan.rows, kWarp, plan.of_segments, plan.segments, of_rows);
 }
 
-void softmax(const SoftmaxParams& p, const Stream& stream) { launch_softmax<Softmax<2>, Softmax<8>>(p, stream); }
+void softmax(const SoftmaxParams& p, const Stream& stream) {
+  launch_softmax<Softmax<2>, Softmax<8>>(p, stream);
+}
 
 void softmax_backward(const SoftmaxParams& p, const Stream& stream) {
   launch_softmax<SoftmaxBackward<2>, SoftmaxBackward<4>>(p, stream);

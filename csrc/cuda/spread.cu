@@ -56,28 +56,35 @@ __global__ void __launch_bounds__(kThreads) sum_columns(const __grid_constant__ 
   }
 }
 
-__global__ void __launch_bounds__(kThreads) read_fixed_sums(const FixedSums fixed, int64_t count, const Total to) {
+__global__ void __launch_bounds__(kThreads)
+    read_fixed_sums(const FixedSums fixed, int64_t count, const Total to) {
   const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (i >= count) return;
   const long long sum = fixed.sums[i];
-  to.data[i] = (to.started ? to.data[i] : 0.0f) + (sum & 1 ? kNan : static_cast<float>(sum / 2 / fixed.scale()));
+  to.data[i] =
+      (to.started ? to.data[i] : 0.0f) + (sum & 1 ? kNan : static_cast<float>(sum / 2 / fixed.scale()));
 }
 
-// Cuts rows and slots until there are enough workers to fill the device. Each cut costs a partial sum of the other
-// side's gradient, so the parts are kept close to square.
+// Cuts rows and slots until there are enough workers to fill the device. Each cut costs a partial sum of the
+// other side's gradient, so the parts are kept close to square.
 void divide(Spread& s, const Stream& stream, bool slot_cuts_cost, bool row_cuts_cost) {
   constexpr int64_t kMostRows = 4096;  // rounding grows with the terms that one register adds
   const Pairs& p = s.pairs;
   const bool tiled = p.suits_tiles();
-  const int64_t row_grain = tiled ? kTileRows : row_cuts_cost ? 8 : 1, slot_grain = tiled ? kTileKeys : kKeysInLane;
+  const int64_t row_grain = tiled           ? kTileRows
+                            : row_cuts_cost ? 8
+                                            : 1,
+                slot_grain = tiled ? kTileKeys : kKeysInLane;
   const int64_t wanted = stream.processors * (tiled ? 7 : 32);
-  const int64_t all_rows = divide_up(p.chunk.rows, row_grain), all_slots = divide_up(larger(p.slots, 1), slot_grain);
+  const int64_t all_rows = divide_up(p.chunk.rows, row_grain),
+                all_slots = divide_up(larger(p.slots, 1), slot_grain);
   int64_t rows = divide_up(all_rows, divide_up(p.chunk.rows, kMostRows)), slots = all_slots;  // in grains
   while (true) {
     s.row_parts = divide_up(all_rows, rows), s.slot_parts = divide_up(all_slots, slots);
     s.rows_per_part = rows * row_grain, s.slots_per_part = slots * slot_grain;
     if (s.workers() >= wanted || (rows == 1 && slots == 1)) return;
-    const bool rows_first = slot_cuts_cost == row_cuts_cost ? s.rows_per_part > s.slots_per_part : slot_cuts_cost;
+    const bool rows_first =
+        slot_cuts_cost == row_cuts_cost ? s.rows_per_part > s.slots_per_part : slot_cuts_cost;
     const auto cut = [](int64_t all, int64_t each, int64_t parts) {
       return smaller(each - 1, divide_up(all, parts + 1 + parts / 4));
     };

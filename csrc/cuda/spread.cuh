@@ -1,6 +1,7 @@
-// What the two kernels of the spreading pass share. Units do not mix in it, so a lane has one unit and needs no
-// other lane's sums. A worker takes 32 units of some rows and slots of one group. Where several workers share a
-// row or a key, each writes its own partial sum, and a second kernel adds those in a fixed order.
+// What the two kernels of the spreading pass share. Units do not mix in it, so a lane has one unit and needs
+// no other lane's sums. A worker is a block, and takes 32 units of some rows and slots of one group. Where
+// several workers share a row or a key, each writes its own partial sum, and a second kernel adds those in a
+// fixed order.
 #pragma once
 
 #include "cuda/pairs.cuh"
@@ -10,15 +11,19 @@ namespace ptr_fast::cuda {
 constexpr int kKeysInLane = 16;
 constexpr int kTileRows = 32, kTileWarps = 4, kTileKeys = kTileWarps * kKeysInLane;
 
-// Candidates send a key's terms from anywhere. Integer sums do not depend on their order, so the terms are added
-// in fixed point, scaled by the largest, which an earlier pass finds. They are even; bit 0 marks NaN.
+PTR_FAST_DEVICE Operand plain(void* floats) { return {floats, DType::kFloat32, {}, 1, 1}; }
+
+// Candidates send a key's terms from anywhere. Integer sums do not depend on their order, so the terms are
+// added in fixed point, scaled by the largest, which an earlier pass finds. They are even; bit 0 marks NaN.
 struct FixedSums {
   unsigned long long* sums;  // [groups, keys, units]
   uint32_t* peak;            // the magnitude of the largest finite term
   int count_bits;            // no sum has more than 2^count_bits terms
   bool measuring;
 
-  PTR_FAST_DEVICE double scale() const { return ldexp(1.0, 61 - count_bits - (static_cast<int>(*peak >> 23) - 126)); }
+  PTR_FAST_DEVICE double scale() const {
+    return ldexp(1.0, 61 - count_bits - (static_cast<int>(*peak >> 23) - 126));
+  }
 };
 
 struct Spread {
@@ -26,7 +31,7 @@ struct Spread {
   Weights weights;
   bool weights_packed;
   int64_t row_parts, slot_parts, rows_per_part, slots_per_part;
-  Operand to_query;          // float32; slot part i adds i · query_part_stride
+  Operand to_query;  // float32; slot part i adds i · query_part_stride
   int64_t query_part_stride;
   bool to_query_packed;
   Total to_key;              // [row parts, groups, keys, units]
@@ -40,10 +45,12 @@ struct Spread {
 };
 
 struct Worker {
-  PTR_FAST_DEVICE Worker(const Spread& s, uint64_t number) {
+  PTR_FAST_DEVICE explicit Worker(const Spread& s) {
     const Pairs& p = s.pairs;
+    uint32_t number = blockIdx.x;
     first_unit = Place::take(number, divide_up(p.units, kWarp)) * kWarp;
-    slot_part = Place::take(number, s.slot_parts), row_part = Place::take(number, s.row_parts), group = number;
+    slot_part = Place::take(number, s.slot_parts), row_part = Place::take(number, s.row_parts),
+    group = number;
     first_row = p.chunk.row(group, row_part * s.rows_per_part);
     rows = smaller(s.rows_per_part, p.chunk.rows - row_part * s.rows_per_part);
     first_slot = slot_part * s.slots_per_part;
@@ -60,24 +67,24 @@ struct Worker {
   PTR_FAST_DEVICE void load_keys(float (&to)[kKeysInLane], const Pairs& p, uint32_t first) const {
     const int64_t at = key_at + (int64_t{first_slot} + first) * p.key.slot_stride;
     const int count = has_unit && p.key.data ? slots - first : 0;
-    load_each(to, p.key, [&](int j) { return Spot{at + j * p.key.slot_stride, j < count}; });
+    load_each(to, p.key, Run{at, p.key.slot_stride, count});
   }
 
-  PTR_FAST_DEVICE void store_key_sums(const Spread& s, uint32_t first, const float (&sums)[kKeysInLane]) const {
+  PTR_FAST_DEVICE void store_key_sums(const Spread& s, uint32_t first,
+                                      const float (&sums)[kKeysInLane]) const {
     const Pairs& p = s.pairs;
     if (!s.to_key.data || !has_unit) return;
     const int64_t units = p.units, key = (row_part * p.chunk.groups + group) * p.keys + first_slot + first;
-    float *to = s.to_key.data + key * units + unit, before[kKeysInLane];
-    const int count = slots - first;
+    const Run run = {key * units + unit, units, static_cast<int>(slots - first)};
+    float totals[kKeysInLane] = {};
+    if (s.to_key.started) read<float>(totals, plain(s.to_key.data), run);
 #pragma unroll
-    for (int j = 0; j < kKeysInLane; ++j) before[j] = s.to_key.started && j < count ? to[j * units] : 0.0f;
-#pragma unroll
-    for (int j = 0; j < kKeysInLane; ++j) {
-      if (j < count) to[j * units] = fmaf(sums[j], v, before[j]);
-    }
+    for (int j = 0; j < kKeysInLane; ++j) totals[j] = fmaf(sums[j], v, totals[j]);
+    write<float>(plain(s.to_key.data), totals, run);
   }
 
-  int64_t group, first_row, key_at;
+  int64_t key_at;
+  uint32_t group, first_row;
   int row_part, slot_part, rows, first_slot, slots, first_unit, unit;
   bool has_unit;
   float v;

@@ -1,18 +1,17 @@
-// A warp is one worker, and goes through its rows with 16 slots at a time. Lane l looks after slot l % 16: its
-// weight, its key and its features.
+// A worker is one warp, and goes through its rows with 16 slots at a time. Lane l looks after slot l % 16:
+// its weight, its key and its features.
 #include "cuda/spread.cuh"
 
 namespace ptr_fast::cuda {
 namespace {
 
-constexpr int kWarps = 4, kThreads = kWarps * kWarp, kFeaturesAtOnce = 8;
+constexpr int kFeaturesAtOnce = 8;
 
 // Calls before(first feature) for each few features, and then use(which of them, its value in the 16 slots).
 template <class Before, class Use>
 PTR_FAST_DEVICE void for_features(const Pairs& p, Spot my_features, Before before, Use use) {
-  PTR_FAST_IN_BLOCK(of_warps, Quad[kWarps][kFeaturesAtOnce][kKeysInLane / 4]);
-  auto& staged = of_warps[threadIdx.x / kWarp];
-  const int slot = threadIdx.x % kKeysInLane, mine = threadIdx.x % kWarp / kKeysInLane * 4;
+  PTR_FAST_IN_BLOCK(staged, Quad[kFeaturesAtOnce][kKeysInLane / 4]);
+  const int slot = threadIdx.x % kKeysInLane, mine = threadIdx.x / kKeysInLane * 4;
   for (int first = 0; first < p.feature_count; first += kFeaturesAtOnce) {
     Quad features[1];
     p.features.load(features, first + mine, p.feature_count, [&](int) { return my_features; });
@@ -31,11 +30,9 @@ PTR_FAST_DEVICE void for_features(const Pairs& p, Spot my_features, Before befor
 
 // With kExtras, there may be candidates and features.
 template <bool kTanh, bool kExtras>
-__global__ void __launch_bounds__(kThreads, kExtras ? 3 : 4) spread_slots(const __grid_constant__ Spread s) {
+__global__ void __launch_bounds__(kWarp, kExtras ? 12 : 16) spread_slots(const __grid_constant__ Spread s) {
   const Pairs& p = s.pairs;
-  const int64_t number = int64_t{blockIdx.x} * kWarps + threadIdx.x / kWarp;
-  if (number >= s.workers()) return;
-  const Worker worker(s, number);
+  const Worker worker(s);
   const bool gathers = kExtras && p.candidates.data, has_features = kTanh && kExtras && p.features.data;
   const bool scatters = gathers && s.fixed.sums && worker.has_unit;
   const double scale = scatters && !s.fixed.measuring ? s.fixed.scale() : 0;
@@ -66,10 +63,10 @@ __global__ void __launch_bounds__(kThreads, kExtras ? 3 : 4) spread_slots(const 
         if (my_key < 0 && !s.weights.marked) my_weight = kSkipped;
 #pragma unroll
         for (int j = 0; j < kKeysInLane; ++j) key_numbers[j] = __shfl_sync(kAllLanes, my_key, j);
-        load_each(keys, p.key, [&](int j) {
-          return Spot{worker.key_at + key_numbers[j] * p.key.slot_stride,
-                      p.key.data && worker.has_unit && key_numbers[j] >= 0};
-        });
+        load_each(keys, p.key, scattered([&](int j) {
+                    return Spot{worker.key_at + key_numbers[j] * p.key.slot_stride,
+                                p.key.data && worker.has_unit && key_numbers[j] >= 0};
+                  }));
       }
 
       float inside[kKeysInLane], terms[kKeysInLane] = {}, of_features[kFeaturesAtOnce];
@@ -83,19 +80,22 @@ __global__ void __launch_bounds__(kThreads, kExtras ? 3 : 4) spread_slots(const 
         for_features(
             p, my_features,
             [&](int next) {
-              load_each(of_features, weight, [&](int f) {
-                return Spot{at + (next + f) * weight.slot_stride, worker.has_unit && next + f < p.feature_count};
-              });
+              load_each(of_features, weight,
+                        Run{at + next * weight.slot_stride, weight.slot_stride,
+                            worker.has_unit ? p.feature_count - next : 0});
             },
             [&](int f, const Quad(&x)[4]) {
-              for_elements<4>([&](int i, int e) { inside[4 * i + e] = fmaf(x[i][e], of_features[f], inside[4 * i + e]); });
+              for_elements<4>([&](int i, int e) {
+                inside[4 * i + e] = fmaf(x[i][e], of_features[f], inside[4 * i + e]);
+              });
             });
       }
 
       QuerySums sums;
 #pragma unroll
       for (int j = 0; j < kKeysInLane; ++j) {
-        sums.add<kTanh>(__shfl_sync(kAllLanes, my_weight, j), query, inside[j], kExtras ? terms[j] : key_sums[j]);
+        sums.add<kTanh>(__shfl_sync(kAllLanes, my_weight, j), query, inside[j],
+                        kExtras ? terms[j] : key_sums[j]);
         if (kExtras) key_sums[j] += terms[j];
       }
       if (writes_query) data_of<float>(s.to_query)[to_query] = fmaf(sums.query, worker.v, query_before);
@@ -109,8 +109,7 @@ __global__ void __launch_bounds__(kThreads, kExtras ? 3 : 4) spread_slots(const 
             [&](int next) {
               to = s.to_feature_weight + (my_part * p.feature_count + next) * units + worker.unit;
               const int started = worker.has_unit && (first || row) ? p.feature_count - next : 0;
-#pragma unroll
-              for (int f = 0; f < kFeaturesAtOnce; ++f) of_features[f] = f < started ? to[f * units] : 0.0f;
+              read<float>(of_features, plain(to), Run{0, units, started});
             },
             [&](int f, const Quad(&x)[4]) {
               float sum = 0;
@@ -119,26 +118,27 @@ __global__ void __launch_bounds__(kThreads, kExtras ? 3 : 4) spread_slots(const 
             });
       }
 
-      if (!scatters) continue;
-#pragma unroll
-      for (int j = 0; j < kKeysInLane; ++j) {
-        const float term = terms[j] * worker.v;
-        const bool finite = fabsf(term) < kInf;
-        if (key_numbers[j] < 0) continue;
-        unsigned long long* sum = s.fixed.sums + (worker.group * p.keys + key_numbers[j]) * p.units + worker.unit;
-        if (s.fixed.measuring) {
-          peak = larger(peak, finite ? magnitude_of(term) : 0);
-        } else {
-          finite ? atomicAdd(sum, 2 * __double2ll_rn(term * scale)) : atomicOr(sum, 1);
-        }
-      }
+      if (scatters)
+        for_elements<4>([&](int i, int e) {
+          const int j = 4 * i + e;
+          const float term = terms[j] * worker.v;
+          const bool finite = fabsf(term) < kInf;
+          if (key_numbers[j] < 0) return;
+          unsigned long long* sum =
+              s.fixed.sums + (worker.group * p.keys + key_numbers[j]) * p.units + worker.unit;
+          if (s.fixed.measuring) {
+            peak = larger(peak, finite ? magnitude_of(term) : 0);
+          } else {
+            finite ? atomicAdd(sum, 2 * __double2ll_rn(term * scale)) : atomicOr(sum, 1);
+          }
+        });
     }
     if (!gathers) worker.store_key_sums(s, first, key_sums);
   }
   if (s.to_v && worker.has_unit) s.to_v[my_part * p.units + worker.unit] = v_sum;
   if (gathers && s.fixed.measuring) {
     peak = over_lanes(peak, Max{});
-    if (threadIdx.x % kWarp == 0) atomicMax(s.fixed.peak, peak);
+    if (threadIdx.x == 0) atomicMax(s.fixed.peak, peak);
   }
 }
 
@@ -148,7 +148,7 @@ void spread_direct(const Stream& stream, const Spread& s) {
   const bool extras = s.pairs.candidates.data || s.pairs.features.data;
   const auto kernel = s.pairs.v.data ? (extras ? spread_slots<true, true> : spread_slots<true, false>)
                                      : (extras ? spread_slots<false, true> : spread_slots<false, false>);
-  launch(stream, kernel, divide_up(s.workers(), kWarps), kThreads, s);
+  launch(stream, kernel, s.workers(), kWarp, s);
 }
 
 }  // namespace ptr_fast::cuda

@@ -1,5 +1,6 @@
-// A block is one worker. Each lane keeps 16 keys and their sums in registers, while tiles of 32 queries and their
-// weights pass through shared memory. In the paired form, a pair costs 6.5 multiply-adds and half a reciprocal.
+// Each lane keeps 16 keys and their sums in registers, while tiles of 32 queries and their
+// weights pass through shared memory. In the paired form, a pair costs 6.5 multiply-adds and half a
+// reciprocal.
 #include "cuda/spread.cuh"
 
 namespace ptr_fast::cuda {
@@ -34,9 +35,10 @@ __global__ void __launch_bounds__(kThreads, 4) spread_tiles(const __grid_constan
   PTR_FAST_IN_BLOCK(query_sums, Quad[kTileWarps][kTileRows][kUnitQuads]);
 
   const Pairs& p = s.pairs;
-  const Worker worker(s, blockIdx.x);
+  const Worker worker(s);
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const int staged = threadIdx.x / 4, corner = threadIdx.x % 4;  // four threads move each row
+  const int staged_unit = worker.first_unit + 4 * corner;
   const auto my_unit = [&](Quad* row) -> float& { return row[lane / 4][lane % 4]; };
   double v_sum = 0;
 
@@ -46,7 +48,8 @@ __global__ void __launch_bounds__(kThreads, 4) spread_tiles(const __grid_constan
     worker.load_keys(keys, p, my_first_key);
     uint32_t key_traits = 0;
 #pragma unroll
-    for (int j = 0; j < kKeysInLane; ++j) key_traits |= traits_of<kTanh>(keys[j]) << j, keys[j] = tamed<kTanh>(keys[j]);
+    for (int j = 0; j < kKeysInLane; ++j)
+      key_traits |= traits_of<kTanh>(keys[j]) << j, keys[j] = tamed<kTanh>(keys[j]);
     key_traits = over_lanes(key_traits, Either{});
 
     for (int first_row = 0; first_row < worker.rows; first_row += kTileRows) {
@@ -55,18 +58,20 @@ __global__ void __launch_bounds__(kThreads, 4) spread_tiles(const __grid_constan
       int64_t to_query_at;
       {
         const Place place(p.grid, worker.first_row + first_row + (has_row ? staged : 0));
-        const int64_t stride = s.weights_packed ? 1 : s.weights.slot_stride, query_at = place.in(p.query);
-        const int64_t at = place.in(s.weights) + (int64_t{worker.first_slot} + first_key + 4 * corner) * stride;
+        const int64_t stride = s.weights.slot_stride, query_at = place.in(p.query);
+        const int64_t at =
+            place.in(s.weights) + (int64_t{worker.first_slot} + first_key + 4 * corner) * stride;
         const int left = has_row ? worker.slots - first_key - 4 * corner : 0;
         to_query_at = place.in(s.to_query) + worker.slot_part * s.query_part_stride;
         Quad w[4], q[2];
-        load_quads(w, s.weights, s.weights_packed,
-                   [&](int i, int e) { return Spot{at + (16 * i + e) * stride, 16 * i + e < left}; });
-        load_quads(q, p.query, p.query.packed, [&](int i, int e) {
-          const int unit = worker.first_unit + 16 * i + 4 * corner + e;
-          return Spot{query_at + unit * p.query.unit_stride, has_row && p.query.data && unit < p.units};
+        load_neighbours(w, s.weights, s.weights_packed, stride,
+                        [&](int i) { return Start{at + 16 * i * stride, left - 16 * i}; });
+        load_neighbours(q, p.query, p.query.packed, p.query.unit_stride, [&](int i) {
+          const int unit = staged_unit + 16 * i;
+          return Start{query_at + unit * p.query.unit_stride, has_row && p.query.data ? p.units - unit : 0};
         });
-        for_elements<4>([&](int i, int e) { w[i][e] = 16 * i + e < left ? s.weights.meaning_of(w[i][e]) : kSkipped; });
+        for_elements<4>(
+            [&](int i, int e) { w[i][e] = 16 * i + e < left ? s.weights.meaning_of(w[i][e]) : kSkipped; });
 #pragma unroll
         for (int i = 0; i < 4; ++i) weights[staged][4 * i + corner] = w[i];
         queries[staged][corner] = q[0], queries[staged][4 + corner] = q[1];
@@ -103,7 +108,8 @@ __global__ void __launch_bounds__(kThreads, 4) spread_tiles(const __grid_constan
               const float key = keys[4 * i + e];
               float& key_sum = key_sums[4 * i + e];
               if constexpr (kTanh) {
-                const float d0 = fmaf(q0, key, -0.5f), d1 = fmaf(q1, key, -0.5f), inverse = rough_inverse(d0 * d1);
+                const float d0 = fmaf(q0, key, -0.5f), d1 = fmaf(q1, key, -0.5f),
+                            inverse = rough_inverse(d0 * d1);
                 upper.add_tanh(w0[e], fmaf(inverse, d1, 1.0f), key_sum);
                 lower.add_tanh(w1[e], fmaf(inverse, d0, 1.0f), key_sum);
               } else {
@@ -136,24 +142,24 @@ __global__ void __launch_bounds__(kThreads, 4) spread_tiles(const __grid_constan
       __syncthreads();
 
       if (!s.to_query.data || !has_row) continue;
-      const auto spot = [&](int i, int e) {
-        const int unit = worker.first_unit + 16 * i + 4 * corner + e;
-        return Spot{to_query_at + unit, unit < p.units};
+      const auto start = [&](int i) {
+        return Start{to_query_at + staged_unit + 16 * i, p.units - staged_unit - 16 * i};
       };
-      const Operand to_query = {s.to_query.data, DType::kFloat32, {}, 1, 1};
+      const Operand to_query = plain(s.to_query.data);
       Quad total[2] = {};
-      if (first_key) load_quads(total, to_query, s.to_query_packed, spot);
+      if (first_key) load_neighbours(total, to_query, s.to_query_packed, 1, start);
 #pragma unroll
       for (int other = 0; other < kTileWarps; ++other) {
         const Quad sums[2] = {query_sums[other][staged][corner], query_sums[other][staged][4 + corner]};
         for_elements<2>([&](int i, int e) { total[i][e] += sums[i][e]; });
       }
-      store_quads(to_query, s.to_query_packed, total, spot);
+      store_quads(to_query, total, s.to_query_packed, quads_at(start), elements_at(start, 1));
     }
     worker.store_key_sums(s, my_first_key, key_sums);
   }
   if (s.to_v && worker.has_unit) {
-    s.to_v[((worker.part(s) * kTileWarps + warp) * p.chunk.groups + worker.group) * p.units + worker.unit] = v_sum;
+    s.to_v[((worker.part(s) * kTileWarps + warp) * p.chunk.groups + worker.group) * p.units + worker.unit] =
+        v_sum;
   }
 }
 

@@ -2,8 +2,9 @@
 
 import math
 import threading
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -25,6 +26,8 @@ Work = Callable[..., Results]
 Recorder = Callable[[Callable[[], Results]], tuple[Callable[[], None], Results]]
 
 MOST_GRAPH_STEPS = 4096  # a graph takes memory and recording time for each step
+MOST_GRAPHS = 4
+PATIENCE = 64  # a graph that this many calls have not used may be dropped
 
 
 def decode_on_cuda(network: "Network", width: int, temperature: float, uniforms: Tensor | None) -> Results:
@@ -99,6 +102,14 @@ def _decode(network: "Network", width: int, temperature: float, uniforms: Tensor
     return torch.where((scores != -math.inf)[..., None], indices[..., :items], -1), scores
 
 
+@dataclass
+class _Graph:
+    arguments: list[Any]
+    replay: Callable[[], None]
+    results: Results
+    last_call: int = 0
+
+
 class GraphCache:
     """Replays calls that differ only in what their tensors hold.
 
@@ -106,40 +117,40 @@ class GraphCache:
     results. A call is recorded the second time that it comes, so shapes that never return cost nothing.
     """
 
-    def __init__(self, record: Recorder, most_graphs: int = 4, most_remembered: int = 16) -> None:
-        self._record, self._most_graphs, self._most_remembered = record, most_graphs, most_remembered
-        self._graphs: OrderedDict[Hashable, tuple[list[Any], Callable[[], None], Results]] = OrderedDict()
-        self._seen: OrderedDict[Hashable, None] = OrderedDict()
-        self._lock = threading.Lock()
+    def __init__(self, record: Recorder) -> None:
+        self._record, self._calls, self._lock = record, 0, threading.Lock()
+        self._graphs: dict[Hashable, _Graph] = {}
+        self._recent: deque[Hashable] = deque(maxlen=16)
 
     def run(self, work: Work, arguments: tuple[Any, ...], setting: Hashable = None) -> Results:
         leaves, structure = pytree.tree_flatten(arguments)
         key = (work, setting, *((t.shape, t.dtype, t.device) if isinstance(t, Tensor) else t for t in leaves))
         with self._lock:
-            if key not in self._graphs and key not in self._seen:
-                self._seen[key] = None
-                if len(self._seen) > self._most_remembered:
-                    self._seen.popitem(last=False)
+            self._calls += 1
+            if key not in self._graphs and not (key in self._recent and self._make_room()):
+                self._recent.append(key)
                 return work(*arguments)
             with torch.inference_mode():  # the one mode that may write to tensors made in any other
                 if key not in self._graphs:
-                    del self._seen[key]
-                    if len(self._graphs) == self._most_graphs:
-                        self._graphs.popitem(last=False)
                     own = pytree.tree_map_only(Tensor, Tensor.clone, leaves)
-                    self._graphs[key] = (own, *self._record(lambda: work(*pytree.tree_unflatten(own, structure))))
-                self._graphs.move_to_end(key)
-                copies, replay, results = self._graphs[key]
-                for copy, leaf in zip(copies, leaves, strict=True):
+                    recording = self._record(lambda: work(*pytree.tree_unflatten(own, structure)))
+                    self._graphs[key] = _Graph(own, *recording)
+                graph = self._graphs[key]
+                graph.last_call = self._calls
+                for copy, leaf in zip(graph.arguments, leaves, strict=True):
                     if isinstance(leaf, Tensor):
                         copy.copy_(leaf)
-                replay()
-            return tuple(result.clone() for result in results)
+                graph.replay()
+            return tuple(result.clone() for result in graph.results)
 
     def clear(self) -> None:
         with self._lock:
             self._graphs.clear()
-            self._seen.clear()
+
+    def _make_room(self) -> bool:
+        """Recording is slow, so a graph that is still in use never gives way."""
+        self._graphs = {key: g for key, g in self._graphs.items() if self._calls - g.last_call <= PATIENCE}
+        return len(self._graphs) < MOST_GRAPHS
 
 
 def _record_cuda_graph(work: Callable[[], Results]) -> tuple[Callable[[], None], Results]:

@@ -3,7 +3,7 @@
 
 # The tests of anything that reaches a kernel.
 KERNEL_TESTS ?= $(wildcard tests/ops) tests/models/test_pointer_net.py tests/cuda
-SWAPPED_PYTEST = $(BIN)/python -m pytest -p tests.cuda.swap_extension
+SWAPPED_PYTEST = PYTHONPATH=tests/cuda $(BIN)/python -m pytest -p swap_extension
 
 test-cuda-build: $(VENV)/installed
 	PTR_FAST_CUDA=1 $(CONFIGURE) -B build/cuda \
@@ -12,7 +12,7 @@ test-cuda-build: $(VENV)/installed
 	PTR_FAST_TEST_EXTENSION=build/cuda $(SWAPPED_PYTEST) tests/cuda/test_build.py
 
 test-emulated: $(VENV)/installed
-	$(CONFIGURE) -S tests/cuda/emulator -B build/emulated
+	$(subst -S .,-S tests/cuda/emulator,$(CONFIGURE)) -B build/emulated
 	cmake --build build/emulated
 	PTR_FAST_TEST_EXTENSION=build/emulated ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 OMP_NUM_THREADS=1 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \

@@ -1,11 +1,20 @@
 """Calls aimed at each CUDA kernel and at the sizes where it changes its ways. They are few enough for a sanitizer."""
 
+import itertools
 import math
+import multiprocessing
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 
 import ptr_fast as pf
+from ptr_fast._extension import native
+from ptr_fast.ops import dispatch
 from ptr_fast.ops.sample import sample_at
 from ptr_fast.verify import CASES, Case, worst_error
 
@@ -181,3 +190,64 @@ def test_beam_widths(gpu, beams, tokens, width):
 def test_random_calls(gpu, name):
     for seed in range(1000, 1006):
         check(CASES[name](seed, DTYPES[seed % 3]), gpu)
+
+
+def cases_with_barriers(file):
+    if file == "beam_step.cu":
+        return [beam_case(4, 2500, 512), beam_case(5, 409, 5)]
+    if file == "rows.cuh":
+        return [softmax_case(pf.masked_softmax, 2, 4097), additive_case(pf.additive_attention, **SHAPES["wide rows"])]
+    shape = SHAPES["features" if "direct" in file else "tiles"]
+    return [additive_case(pf.additive_scores, **shape), additive_case(pf.additive_attention, **shape)]
+
+
+def passes_in_a_fork(work):
+    """Without a barrier a kernel may also stray, and the sanitizer then ends the process."""
+
+    def quietly():
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        work()
+
+    child = multiprocessing.get_context("fork").Process(target=quietly)
+    child.start()
+    child.join()
+    return child.exitcode == 0
+
+
+BARRIERS = [
+    (path.name, number)
+    for path in sorted((Path(__file__).parents[2] / "csrc/cuda").iterdir())
+    for number, line in enumerate(path.read_text().splitlines(), 1)
+    if line.strip().startswith(("__syncthreads();", "__syncwarp();"))
+]
+needs_emulator = pytest.mark.skipif(pf.build_info()["cuda"] != ["emulated"], reason="tests the emulator")
+
+
+@needs_emulator
+@pytest.mark.parametrize("file", sorted({file for file, _ in BARRIERS}))
+def test_emulated_runs_catch_each_dropped_barrier(file):
+    cases = cases_with_barriers(file)
+
+    def run_without(line):
+        native.drop_barrier(file, line)
+        for case, device in itertools.product(cases, dispatch.instruction_sets()):
+            with dispatch.instruction_set(device):
+                check(case, "cpu")
+
+    lines = [0] + [line for its_file, line in BARRIERS if its_file == file]
+    assert [line for line in lines if passes_in_a_fork(partial(run_without, line))] == [0]
+
+
+@needs_emulator
+def test_emulated_runs_catch_an_index_off_by_one():
+    """The emulator's CMakeLists.txt builds this copy of the extension, with one `<` turned into `<=`."""
+    faulty = Path(os.environ["PTR_FAST_TEST_EXTENSION"]) / "off_by_one"
+    script = "import swap_extension, torch, ptr_fast; ptr_fast.PointerNet(2, 8).decode(torch.rand(1, 5, 2))"
+    ran = subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | {"PTR_FAST_TEST_EXTENSION": str(faulty)},
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode != 0
+    assert "heap-buffer-overflow" in ran.stderr and "advance_rows" in ran.stderr

@@ -7,8 +7,8 @@
 namespace ptr_fast {
 namespace {
 
-// The small one makes workers loop and calls take several chunks. The large one splits work as an H100 does, and
-// runs its threads in the opposite order.
+// The small one makes workers loop and calls take several chunks. The large one splits work as an H100 does,
+// and runs its threads in the opposite order.
 const cpu::Kernels kSmall = {"emulated-small"}, kLarge = {"emulated-large"};
 
 }  // namespace
@@ -42,7 +42,8 @@ void bind_cuda(py::module_& module);
 
 PYBIND11_MODULE(_C, module) {
   using namespace ptr_fast::bindings;
-  for (const auto bind : {bind_instruction_sets, bind_attend, bind_softmax, bind_search, bind_cuda}) bind(module);
+  for (const auto bind : {bind_instruction_sets, bind_attend, bind_softmax, bind_search, bind_cuda})
+    bind(module);
   module.def("drop_barrier", [](const std::string& file, int line) {
     emulator::state.dropped_file = file, emulator::state.dropped_line = line;
   });

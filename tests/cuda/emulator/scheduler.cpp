@@ -14,7 +14,8 @@ State state;
 namespace {
 
 constexpr int kWarp = 32, kMostThreads = 1024;
-constexpr size_t kStackBytes = 64 * 1024 + 320, kMostSharedBytes = 48 * 1024;  // the odd size spreads cache sets
+constexpr size_t kStackBytes = 64 * 1024 + 320,
+                 kMostSharedBytes = 48 * 1024;  // the odd size spreads cache sets
 
 enum class Waits { kForWarp, kForBlock, kForever };
 
@@ -89,7 +90,8 @@ void run_warp(int first) {
       threads[number].made ? switch_to(scheduler, threads[number].context) : start_from_scheduler(number);
     }
     for (int i = 1; i < kWarp; ++i) {
-      if (threads[first + i].waits != threads[first].waits) fail("the lanes of a warp wait for different things");
+      if (threads[first + i].waits != threads[first].waits)
+        fail("the lanes of a warp wait for different things");
     }
   } while (threads[first].waits == Waits::kForWarp);
 }
