@@ -54,7 +54,12 @@ def scores(shape: tuple[int, ...], backward: bool, dtype: torch.dtype, device: t
 def one_query(shape: tuple[int, ...], features: int, device: torch.device) -> Job:
     batch, _, keys, hidden = shape
     normal = partial(torch.randn, device=device)
-    inputs = [normal(batch, hidden), normal(batch, keys, hidden), normal(batch, keys, hidden), normal(hidden) / hidden**0.5]
+    inputs = [
+        normal(batch, hidden),
+        normal(batch, keys, hidden),
+        normal(batch, keys, hidden),
+        normal(hidden) / hidden**0.5,
+    ]
     inputs += [normal(batch, keys, features), normal(features, hidden) / features**0.5] if features else []
     mask = torch.rand(batch, keys, device=device) < 0.9
     dropped = ~mask
@@ -121,7 +126,11 @@ def jobs(device: torch.device) -> Iterator[Callable[[], Job]]:
     for shape in ((16, 1, 400, 512), (256, 1, 400, 512)):
         for features in (0, 1, 32):
             yield partial(one_query, shape, features, device)
-    for shape, dtype in (((64, 256, 256, 256), bfloat16), ((64, 100, 400, 512), float32), ((2, 2048, 2048, 128), float32)):
+    for shape, dtype in (
+        ((64, 256, 256, 256), bfloat16),
+        ((64, 100, 400, 512), float32),
+        ((2, 2048, 2048, 128), float32),
+    ):
         for backward in (False, True):
             yield partial(scores, shape, backward, dtype, device)
     for shape in ((512, 5, 100), (64, 8, 50257)):
@@ -143,10 +152,11 @@ def result_of(job: Job, lane_cycles_a_second: float, bytes_a_second: float) -> d
 
 def summary_of(result: dict[str, Any]) -> str:
     parts = [f"{name} {1e3 * seconds:.3f} ms" for name, seconds in result["seconds"].items()]
-    parts += [
-        f"{s['measured']:.2f}× {'/'.join(s['over'])} ({'meets' if s['measured'] >= s['target'] else 'MISSES'} {s['target']})"
-        for s in result["speedups"]
-    ]
+    for speedup in result["speedups"]:
+        measured, target = speedup["measured"], speedup["target"]
+        parts.append(
+            f"{measured:.2f}× {'/'.join(speedup['over'])} ({'meets' if measured >= target else 'MISSES'} {target})"
+        )
     parts += [f"{result['share_of_peak']:.0%} of peak"] if result["share_of_peak"] else []
     return f"{result['name']} {result['shape']}: {', '.join(parts)}"
 
@@ -161,7 +171,9 @@ def main() -> None:
 
     card = torch.cuda.get_device_properties(device)
     lane_cycles_a_second = card.multi_processor_count * LANES * card.clock_rate * 1e3
-    bytes_a_second = 2**31 / measure(Comparison("copy", "", {OURS: copier(2**31, device)}, device)).seconds[OURS]
+    bytes_a_second = (
+        2**31 / measure(Comparison("copy", "", {OURS: copier(2**31, device)}, device)).seconds[OURS]
+    )
     report: dict[str, Any] = {
         "card": card.name,
         "torch": torch.__version__,

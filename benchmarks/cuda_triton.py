@@ -25,13 +25,17 @@ def _rows(base, rows, row_count, units, hidden):
 
 
 def _tuned(*summed_into: str, **tiles: tuple[int, ...]) -> Any:
-    configs = [triton.Config(dict(zip(tiles, sizes, strict=True))) for sizes in zip(*tiles.values(), strict=True)]
+    configs = [
+        triton.Config(dict(zip(tiles, sizes, strict=True))) for sizes in zip(*tiles.values(), strict=True)
+    ]
     return triton.autotune(configs, key=["steps", "keys", "hidden"], reset_to_zero=list(summed_into) or None)
 
 
 @_tuned(TILE_T=(32, 64, 64), TILE_S=(32, 32, 64), TILE_H=(4, 2, 1))
 @triton.jit
-def _forward(query, key, v, out, steps, keys, hidden, TILE_T: tl.constexpr, TILE_S: tl.constexpr, TILE_H: tl.constexpr):
+def _forward(
+    query, key, v, out, steps, keys, hidden, TILE_T: tl.constexpr, TILE_S: tl.constexpr, TILE_H: tl.constexpr
+):
     batch = tl.program_id(2).to(tl.int64)
     t, s = tl.program_id(1) * TILE_T + tl.arange(0, TILE_T), tl.program_id(0) * TILE_S + tl.arange(0, TILE_S)
     scores = tl.zeros((TILE_T, TILE_S), tl.float32)
@@ -47,7 +51,20 @@ def _forward(query, key, v, out, steps, keys, hidden, TILE_T: tl.constexpr, TILE
 
 @_tuned("to_query", "to_v", TILE_S=(16, 32, 32), TILE_H=(128, 64, 128))
 @triton.jit
-def _backward(query, key, v, grad, to_query, to_key, to_v, steps, keys, hidden, TILE_S: tl.constexpr, TILE_H: tl.constexpr):
+def _backward(
+    query,
+    key,
+    v,
+    grad,
+    to_query,
+    to_key,
+    to_v,
+    steps,
+    keys,
+    hidden,
+    TILE_S: tl.constexpr,
+    TILE_H: tl.constexpr,
+):
     """A program keeps some keys' gradient in registers, and adds to the queries' with atomics."""
     batch = tl.program_id(2).to(tl.int64)
     s, h = tl.program_id(1) * TILE_S + tl.arange(0, TILE_S), tl.program_id(0) * TILE_H + tl.arange(0, TILE_H)
@@ -82,7 +99,10 @@ class _Scores(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         query, key, v = ctx.saved_tensors
         (batch, steps, hidden), keys = query.shape, key.shape[1]
-        to_query, to_v = torch.zeros_like(query, dtype=torch.float32), torch.zeros_like(v, dtype=torch.float32)
+        to_query, to_v = (
+            torch.zeros_like(query, dtype=torch.float32),
+            torch.zeros_like(v, dtype=torch.float32),
+        )
         to_key = torch.empty_like(key)
         _backward[lambda c: (triton.cdiv(hidden, c["TILE_H"]), triton.cdiv(keys, c["TILE_S"]), batch)](
             query, key, v, grad.contiguous(), to_query, to_key, to_v, steps, keys, hidden

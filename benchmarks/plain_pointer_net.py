@@ -33,7 +33,10 @@ class PlainDecoder:
 
     def one_each(self, sample: bool) -> tuple[Tensor, Tensor]:
         batch, items, _ = self.inputs.shape
-        rows, visited = torch.arange(batch), torch.zeros(batch, 1, items, dtype=torch.bool)
+        rows, visited = (
+            torch.arange(batch, device=self.inputs.device),
+            self.inputs.new_zeros(batch, 1, items, dtype=torch.bool),
+        )
         inputs, state, chosen, total = self.model.first_input.expand(batch, -1), (self.summary,) * 2, [], 0
         for _ in range(items):
             log_probs, state = self.step(inputs, state, visited)
@@ -45,9 +48,12 @@ class PlainDecoder:
 
     def beam(self, width: int) -> tuple[Tensor, Tensor]:
         batch, items, _ = self.inputs.shape
-        rows, visited = torch.arange(batch)[:, None], torch.zeros(batch, 1, items, dtype=torch.bool)
+        rows, visited = (
+            torch.arange(batch, device=self.inputs.device)[:, None],
+            self.inputs.new_zeros(batch, 1, items, dtype=torch.bool),
+        )
         inputs, state = self.model.first_input.expand(batch, -1), (self.summary,) * 2
-        scores, chosen = torch.zeros(batch, 1), torch.zeros(batch, 1, 0, dtype=torch.int64)
+        scores, chosen = self.summary.new_zeros(batch, 1), rows.new_zeros(batch, 1, 0)
         for _ in range(items):
             log_probs, state = self.step(inputs, state, visited)
             beams = scores.shape[1]

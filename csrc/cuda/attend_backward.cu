@@ -91,7 +91,12 @@ void through_softmax(const AttendParams& p, const Stream& stream, const Chunk& c
 
 }  // namespace
 
-void attend_backward(const AttendParams& p, const Stream& stream) {
+void attend_backward(const AttendParams& given, const Stream& stream) {
+  AttendParams p = given;
+  // Prepared keys that are also the values have one sum for both, and here the values come to it first.
+  if (p.grad_key.data && p.grad_key.data == p.grad_value.data) {
+    p.add_to_grad_value = given.add_to_grad_key && given.add_to_grad_value, p.add_to_grad_key = true;
+  }
   const bool only_scores = p.mode == AttendMode::kScores;
   float* const grad_v = static_cast<float*>(p.grad_v.data);
   float* const grad_feature_weight = static_cast<float*>(p.grad_feature_weight.data);

@@ -33,12 +33,13 @@ PTR_FAST_ANYWHERE int power_of_two(int64_t wanted, int least, int most) {
 // For x up to 0, where rounding the product costs nothing that matters beside e^0.
 PTR_FAST_DEVICE float exp_below_zero(float x) { return rough_exp2(x * kLog2e); }
 
-// Near 0 the quotient cancels, and a series keeps the relative accuracy.
+// Near 0 the quotient cancels, and a minimax polynomial for |x| < 0.625 keeps the relative accuracy.
 PTR_FAST_DEVICE float tanh_of(float x) {
   const float quotient = fmaf(-2.0f, rough_inverse(rough_exp2(x * (2 * kLog2e)) + 1.0f), 1.0f);
   const float square = x * x;
-  const float series = fmaf(x * square, fmaf(square, fmaf(square, -17.0f / 315, 2.0f / 15), -1.0f / 3), x);
-  return square < 0.05f ? series : quotient;
+  const float tail =
+      fmaf(square, fmaf(square, fmaf(square, 0.0151951205f, -0.0519477391f), 0.133081719f), -0.333323411f);
+  return square < 0.39f ? fmaf(x * square, tail, x) : quotient;
 }
 
 // The paired form. With D = -(1 + e^{2q} · e^{2k}) / 2, tanh(q + k) = 1 + 1 / D, and two such terms share one

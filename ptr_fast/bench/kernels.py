@@ -61,8 +61,8 @@ def additive(
             return (scores.softmax(-1).view(batch, steps, keys) @ value[0]).view(*rows, -1)
         return functional.cross_entropy(scores.view(-1, keys), target.view(-1))
 
-    functions = {OURS: ours, "eager": plain} | ({"compiled": _compile(plain)} if compiled else {})
-    return _comparison(op, shape, functions, inputs, backward)
+    functions = {OURS: ours, "eager": plain} | ({"compiled": compiled_afresh(plain)} if compiled else {})
+    return comparison_of(op, shape, functions, inputs, backward)
 
 
 def softmax(
@@ -82,8 +82,8 @@ def softmax(
         return normalize(x.masked_fill(dropped, -math.inf), -1)
 
     functions: dict[str, Callable[..., Tensor]] = {OURS: partial(getattr(ops, op), mask=mask), "eager": plain}
-    return _comparison(
-        op, shape, functions | ({"compiled": _compile(plain)} if compiled else {}), [x], backward
+    return comparison_of(
+        op, shape, functions | ({"compiled": compiled_afresh(plain)} if compiled else {}), [x], backward
     )
 
 
@@ -138,12 +138,12 @@ def _mask(shape: Sequence[int], device: torch.device) -> Tensor:
     return mask
 
 
-def _compile(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def compiled_afresh(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     torch.compiler.reset()  # or the ninth shape would silently run eagerly
     return torch.compile(function, dynamic=False, fullgraph=True)
 
 
-def _comparison(
+def comparison_of(
     op: str,
     shape: Sequence[int],
     functions: dict[str, Callable[..., Tensor]],

@@ -41,7 +41,9 @@ def decode_on_cuda(network: "Network", width: int, temperature: float, uniforms:
 
 
 @torch.no_grad()
-def decode_in_fused_steps(network: "Network", width: int, temperature: float, uniforms: Tensor | None) -> Results:
+def decode_in_fused_steps(
+    network: "Network", width: int, temperature: float, uniforms: Tensor | None
+) -> Results:
     """As `decode.decode`, in float32."""
     network = pytree.tree_map_only(Tensor, lambda t: t.float() if t.is_floating_point() else t, network)
     with torch.autocast(network.inputs.device.type, enabled=False):
@@ -52,7 +54,9 @@ def _decode(network: "Network", width: int, temperature: float, uniforms: Tensor
     (batch, items, input_size), size = network.inputs.shape, network.summary.shape[1]
     pointer, glimpse = network.pointer, network.glimpse if network.glimpses else None
     positions = torch.arange(items, device=network.inputs.device)
-    lengths = positions.new_full((batch,), items) if network.lengths is None else network.lengths.clamp(0, items)
+    lengths = (
+        positions.new_full((batch,), items) if network.lengths is None else network.lengths.clamp(0, items)
+    )
     real = positions < lengths[:, None]
     if network.lengths is not None:  # an empty instance idles on item 0, which must be finite
         pointer = pointer._replace(keys=torch.where(real[..., None], pointer.keys, 0))
@@ -73,7 +77,9 @@ def _decode(network: "Network", width: int, temperature: float, uniforms: Tensor
 
     # The first input is part of the first gates, and so needs no item.
     memory = network.summary[:, None].repeat(1, width, 1)
-    gates = functional.linear(memory, state_weight, torch.addmv(network.cell_bias, item_weight, network.first_input))
+    gates = functional.linear(
+        memory, state_weight, torch.addmv(network.cell_bias, item_weight, network.first_input)
+    )
     chosen_at = positions.new_full((batch, width, items), items, dtype=torch.int32)
     parent, token = None, None
     scores = memory.new_zeros(batch, width)
@@ -81,13 +87,17 @@ def _decode(network: "Network", width: int, temperature: float, uniforms: Tensor
         scores[:, 1:] = -math.inf
     drawn = []
     for step in range(items):
-        hidden, memory, chosen_at, mask = advance(step - 1, parent, token, item_gates, gates, memory, chosen_at)
+        hidden, memory, chosen_at, mask = advance(
+            step - 1, parent, token, item_gates, gates, memory, chosen_at
+        )
         gates, query = functional.linear(hidden, weight, bias).split([4 * size, size], -1)
         for left in reversed(range(network.glimpses if glimpse else 0)):
             context, _ = additive_attention(query, first.keys, first.keys, first.v, mask)
             layer = first if left else pointer
             query = functional.linear(hidden + context, layer.weight, layer.bias)
-        log_probs = pointer_log_probs(query, pointer.keys, pointer.v, mask, clip=network.clip, temperature=temperature)
+        log_probs = pointer_log_probs(
+            query, pointer.keys, pointer.v, mask, clip=network.clip, temperature=temperature
+        )
         if uniforms is None:
             scores, parent, token = beam_step(scores, log_probs, width)
         else:
@@ -130,7 +140,8 @@ class GraphCache:
             if key not in self._graphs and not (key in self._recent and self._make_room()):
                 self._recent.append(key)
                 return work(*arguments)
-            with torch.inference_mode():  # the one mode that may write to tensors made in any other
+            # Tensors made in inference mode could not be written to by later calls outside it.
+            with torch.inference_mode(False), torch.no_grad():
                 if key not in self._graphs:
                     own = pytree.tree_map_only(Tensor, Tensor.clone, leaves)
                     recording = self._record(lambda: work(*pytree.tree_unflatten(own, structure)))

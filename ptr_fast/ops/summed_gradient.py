@@ -14,7 +14,7 @@ Factors = tuple[Tensor, Tensor] | tuple[None, None]
 
 def factors_of(key: Tensor) -> Factors:
     """The exponentials that `prepare_keys` takes, where the kernels can use them."""
-    usable = key.is_contiguous() and not dispatch.is_traced(key) and dispatch.has_kernels(key)
+    usable = key.is_cpu and key.is_contiguous() and not dispatch.is_traced(key) and dispatch.has_kernels(key)
     return _exponentiate(key.detach()) if usable else (None, None)
 
 

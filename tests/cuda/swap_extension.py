@@ -20,3 +20,25 @@ if native.cuda_architectures() == "emulated":
 
     dispatch.launch_site = lambda tensor: (0, 0, tensor, torch.uint8)
     decode.decode_natively = decode_graph.decode_in_fused_steps
+    os.environ.setdefault("PTR_FAST_CASES", "16")
+
+    # Millions of CUDA threads each. `make gpu-test` runs them.
+    TOO_LARGE = (
+        "test_every_half_value_is_read",
+        "test_frequencies",
+        "test_long_sums_of_equal_terms",
+        "test_samples_follow_the_distribution",
+        "test_threads_give_right_and_repeatable_results",
+        "test_both_loops_agree",
+    )
+
+    def pytest_collection_modifyitems(items):
+        """The large device costs more, so outside this folder only the random calls run on it."""
+        items[:] = [
+            item
+            for item in items
+            if not item.name.startswith(TOO_LARGE)
+            and (
+                "emulated-large" not in item.name or item.path.parent.name == "cuda" or "random" in item.name
+            )
+        ]

@@ -37,4 +37,4 @@ gpu-sanitize: gpu-build
 	done
 
 gpu-bench: gpu-build
-	PYTHONPATH=$(CURDIR) $(PYTHON) benchmarks/cuda_targets.py --out $(or $(OUT),build)/gpu-bench.json
+	$(PYTHON) -m benchmarks.cuda_targets --out $(or $(OUT),build)/gpu-bench.json

@@ -11,7 +11,9 @@ from ptr_fast.ops import dispatch
 BUILT = pf.build_info()["cuda"]
 
 
-@pytest.mark.skipif(not os.environ.get("PTR_FAST_TEST_EXTENSION", "").endswith("cuda"), reason="make test-cuda-build")
+@pytest.mark.skipif(
+    not os.environ.get("PTR_FAST_TEST_EXTENSION", "").endswith("cuda"), reason="make test-cuda-build"
+)
 def test_the_full_build_has_its_architectures_and_runs_on_the_cpu():
     assert BUILT == ["sm_75", "sm_80", "sm_90", "compute_90"]
     query, key, v = torch.randn(4, 8), torch.randn(5, 8), torch.randn(8)

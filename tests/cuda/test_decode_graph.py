@@ -23,7 +23,9 @@ def assert_decodes_as_by_steps(model, x, lengths, options):
         return torch.ones(1, 1, 1, dtype=torch.bool, device=chosen.device)
 
     found, expected = (
-        model.decode(x, lengths, allowed=allowed, generator=torch.Generator(x.device).manual_seed(1), **options)
+        model.decode(
+            x, lengths, allowed=allowed, generator=torch.Generator(x.device).manual_seed(1), **options
+        )
         for allowed in (None, anything)
     )
     assert_close(found, expected, rtol=1e-4, atol=1e-4)
@@ -43,7 +45,9 @@ def test_cuda_graphs_follow_new_weights_and_inputs(options):
     decode_graph.release_decoding_graphs()
     model = sharp_model("cuda", glimpses=1)
     for _ in range(4):
-        assert_decodes_as_by_steps(model, torch.randn(3, 7, 2, device="cuda"), torch.randint(8, (3,)), options)
+        assert_decodes_as_by_steps(
+            model, torch.randn(3, 7, 2, device="cuda"), torch.randint(8, (3,)), options
+        )
         for parameter in model.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
     assert len(decode_graph._graphs._graphs) == 1
@@ -110,7 +114,10 @@ def test_many_shapes_in_turn_do_not_record_again_and_again():
 def test_a_graph_that_has_gone_unused_makes_room():
     recorder = Recorder()
     cache = GraphCache(recorder)
-    for size in [*sorted(2 * list(range(1, decode_graph.MOST_GRAPHS + 1))), *[99] * (decode_graph.PATIENCE + 1)]:
+    for size in [
+        *sorted(2 * list(range(1, decode_graph.MOST_GRAPHS + 1))),
+        *[99] * (decode_graph.PATIENCE + 1),
+    ]:
         cache.run(scaled_sum, ((torch.ones(size), torch.ones(size)), 1))
     assert recorder.recordings == decode_graph.MOST_GRAPHS + 1
     assert len(cache._graphs) == decode_graph.MOST_GRAPHS

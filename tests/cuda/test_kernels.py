@@ -180,7 +180,15 @@ def test_sampling_inverts_the_distribution(gpu, width):
 
 @pytest.mark.parametrize(
     ("beams", "tokens", "width"),
-    [(1, 100, 1), (5, 409, 5), (3, 683, 40), (4, 2500, 512), (3, 3000, 513), (2, 3000, 2500), (2, 1100, 2300)],
+    [
+        (1, 100, 1),
+        (5, 409, 5),
+        (3, 683, 40),
+        (4, 2500, 512),
+        (3, 3000, 513),
+        (2, 3000, 2500),
+        (2, 1100, 2300),
+    ],
 )
 def test_beam_widths(gpu, beams, tokens, width):
     check(beam_case(beams, tokens, width), gpu)
@@ -196,7 +204,10 @@ def cases_with_barriers(file):
     if file == "beam_step.cu":
         return [beam_case(4, 2500, 512), beam_case(5, 409, 5)]
     if file == "rows.cuh":
-        return [softmax_case(pf.masked_softmax, 2, 4097), additive_case(pf.additive_attention, **SHAPES["wide rows"])]
+        return [
+            softmax_case(pf.masked_softmax, 2, 4097),
+            additive_case(pf.additive_attention, **SHAPES["wide rows"]),
+        ]
     shape = SHAPES["features" if "direct" in file else "tiles"]
     return [additive_case(pf.additive_scores, **shape), additive_case(pf.additive_attention, **shape)]
 
