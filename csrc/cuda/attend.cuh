@@ -109,8 +109,7 @@ struct LogitRow {
   }
 
   PTR_FAST_DEVICE float logit_of(float score, float bias) const {
-    const float scaled = (p.clip != 0 ? p.clip * tanh_of(score) : score) * cooling;
-    return score == -kInf ? score : scaled + bias;
+    return score == -kInf ? score : fmaf(p.clip != 0 ? p.clip * tanh_of(score) : score, cooling, bias);
   }
 
   PTR_FAST_DEVICE int64_t target() const { return index_at(p.target, place.in(p.target)); }

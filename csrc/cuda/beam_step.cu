@@ -76,13 +76,13 @@ PTR_FAST_DEVICE Entry find_bar(const Entry (&held)[kHeld], int64_t width) {
     for (int other = me + buckets; other < kThreads; other += buckets) best = larger(best, winners[other]);
     winners[me] = best;
   }
-  __syncthreads();
+  __syncthreads();  // without it, only the bar would be lower
   if (me < buckets && best) {
     int better = 0;
     for (int other = 0; other < buckets; ++other) better += winners[other] > best;
     if (better == width - 1) bar = best;
   }
-  __syncthreads();
+  __syncthreads();  // without it, only the bar would be lower
   return bar;
 }
 

@@ -20,7 +20,7 @@ if native.cuda_architectures() == "emulated":
 
     dispatch.launch_site = lambda tensor: (0, 0, tensor, torch.uint8)
     decode.decode_natively = decode_graph.decode_in_fused_steps
-    os.environ.setdefault("PTR_FAST_CASES", "16")
+    os.environ.setdefault("PTR_FAST_CASES", "40")
 
     # Millions of CUDA threads each. `make gpu-test` runs them.
     TOO_LARGE = (
