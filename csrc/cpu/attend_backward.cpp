@@ -24,7 +24,9 @@ class Backward {
         grad_feature_weight_(grad_feature_weight),
         grad_contexts_(block_.most_rows * block_.value_width),
         grad_logits_(p.mode == AttendMode::kScores ? 0 : block_.most_rows * padded(p.slots)),
-        part_size_((kKeysAtOnce + p.feature_count) * block_.hidden_width) {
+        most_waiting_(p.feature_count >= 4 ? 4 * kKeysAtOnce : kKeysAtOnce),
+        part_size_((most_waiting_ + p.feature_count) * block_.row_stride +
+                   most_waiting_ * block_.feature_width) {
     part_memory_.zeroed(block_.parts * part_size_ + 1);
   }
 
@@ -170,12 +172,15 @@ class Backward {
     grad_v_.add(row_part_, block_.rows[0].offset(p.grad_v), grad_v, p.hidden);
   }
 
-  // The gradient of what goes into the tanh, for the k-th of the four keys at hand.
+  // The gradient of what goes into the tanh, for the k-th of the keys waiting for clear_waiting.
   float* grad_inside(int part, int k) const {
-    return part_memory_ + part * part_size_ + k * block_.hidden_width;
+    return part_memory_ + part * part_size_ + k * block_.row_stride;
   }
   float* recent_feature_weight(int part, int64_t f) const {
-    return grad_inside(part, kKeysAtOnce) + f * block_.hidden_width;
+    return grad_inside(part, most_waiting_) + f * block_.row_stride;
+  }
+  float* waiting_features(int part, int k) const {
+    return recent_feature_weight(part, p.feature_count) + k * block_.feature_width;
   }
 
   template <Form kForm>
@@ -187,6 +192,7 @@ class Backward {
     const bool through_features = p.grad_features.data || p.grad_feature_weight.data;
     float* grad_table = through_features ? nullptr : groups_.key.sums();
     const int64_t stride = grad_table ? groups_.key.stride() : block_.hidden_width;
+    int waiting = 0;
     for (int64_t i = 0; i < count; i += kKeysAtOnce) {
       FourRows keys;
       float *grad_keys[kKeysAtOnce], last_grads[kKeysAtOnce];
@@ -199,38 +205,70 @@ class Backward {
       if (grad_table) {
         point_at(grad_keys, grad_table, stride, row.key + begin + i, count - i);
       } else {
-        for (int k = 0; k < kKeysAtOnce; ++k) grad_keys[k] = grad_inside(part, k);
+        for (int k = 0; k < kKeysAtOnce; ++k) grad_keys[k] = grad_inside(part, waiting + k);
       }
       backpropagate_keys<kForm>(query, keys, weights, grads, grad_query, grad_v, grad_keys,
                                 stride % kLanes == 0);
-      if (through_features)
-        spread_over_features(part, row, begin + i, smaller<int64_t>(kKeysAtOnce, count - i));
+      if (!through_features) continue;
+      spread_over_features(part, row, begin + i, smaller<int64_t>(kKeysAtOnce, count - i), waiting);
+      waiting += kKeysAtOnce;
+      if (waiting == most_waiting_ || i + kKeysAtOnce >= count) clear_waiting(part, waiting), waiting = 0;
     }
   }
 
-  __attribute__((noinline)) void spread_over_features(int part, const Row& row, int64_t begin,
-                                                      int64_t count) const {
-    const int64_t stride = groups_.key.stride(), features = p.feature_count;
-    const FourRows inside = {grad_inside(part, 0), grad_inside(part, 1), grad_inside(part, 2),
-                             grad_inside(part, 3)};
+  // From the four keys at hand, which are waiting from `place` on, to their own gradients and their
+  // features'.
+  __attribute__((noinline)) void spread_over_features(int part, const Row& row, int64_t begin, int64_t count,
+                                                      int place) const {
+    const int64_t stride = groups_.key.stride(), features = p.feature_count, width = block_.hidden_width;
+    const FourRows inside = {grad_inside(part, place), grad_inside(part, place + 1),
+                             grad_inside(part, place + 2), grad_inside(part, place + 3)};
+    copy(waiting_features(part, place), block_.staged_features(part, 0), kKeysAtOnce * block_.feature_width);
     if (float* grad_keys = groups_.key.sums()) {
       for (int k = 0; k < count; ++k) add_to(grad_keys + row.key[begin + k] * stride, inside[k], stride);
     }
-    if (p.grad_features.data) {
-      float* grad_features = floats_at(p.grad_features, row.offset(p.grad_features));
-      for (int64_t f = 0; f < features; ++f) {
-        const Quad products = dot_products(block_.feature_weight(f), inside, block_.hidden_width);
-        for (int k = 0; k < count; ++k) grad_features[row.slot[begin + k] * features + f] = products[k];
+    if (!p.grad_features.data) return;
+    float* grad_features = floats_at(p.grad_features, row.offset(p.grad_features));
+    const auto write = [&](int64_t f, Quad products) PTR_FAST_LAMBDA {
+      for (int k = 0; k < count; ++k) grad_features[row.slot[begin + k] * features + f] = products[k];
+    };
+    int64_t f = 0;
+    for (; f + 2 <= features; f += 2) {
+      const float *first = block_.feature_weight(f), *second = block_.feature_weight(f + 1);
+      Vec firsts[kKeysAtOnce] = {}, seconds[kKeysAtOnce] = {};
+      for (int64_t h = 0; h < width; h += kLanes) {
+        const Vec a = load(first + h), b = load(second + h);
+        for (int k = 0; k < kKeysAtOnce; ++k) {
+          const Vec x = load(inside[k] + h);
+          firsts[k] += a * x, seconds[k] += b * x;
+        }
       }
+      write(f, sums_of(firsts)), write(f + 1, sums_of(seconds));
     }
-    for (int64_t f = 0; p.grad_feature_weight.data && f < features; ++f) {
+    if (f < features) write(f, dot_products(block_.feature_weight(f), inside, width));
+  }
+
+  // From all `count` waiting keys to feature_weight's gradient, which is too large to pass over for every
+  // four.
+  __attribute__((noinline)) void clear_waiting(int part, int count) const {
+    const float *x = waiting_features(part, 0), *inside = grad_inside(part, 0);
+    const int64_t width = block_.hidden_width, x_stride = block_.feature_width, stride = block_.row_stride;
+    const auto row = [=](int64_t k) PTR_FAST_LAMBDA { return inside + k * stride; };
+    const int64_t features = p.grad_feature_weight.data ? p.feature_count : 0;
+    int64_t f = 0;
+    for (; f + 4 <= features; f += 4) {
+      float* const to[4] = {recent_feature_weight(part, f), recent_feature_weight(part, f + 1),
+                            recent_feature_weight(part, f + 2), recent_feature_weight(part, f + 3)};
+      add_products(
+          to, width, count, [&to](int r, int64_t h, auto) PTR_FAST_LAMBDA { return load(to[r] + h); },
+          [=](int r, int64_t k) PTR_FAST_LAMBDA { return x[k * x_stride + f + r]; }, row);
+    }
+    for (; f < features; ++f) {
       add_weighted_rows(
-          recent_feature_weight(part, f), block_.hidden_width, kKeysAtOnce,
-          [x = block_.staged_features(part, 0) + f, width = block_.feature_width](int64_t k)
-              PTR_FAST_LAMBDA { return x[k * width]; },
-          [&](int64_t k) PTR_FAST_LAMBDA { return inside[k]; });
+          recent_feature_weight(part, f), width, count,
+          [=](int64_t k) PTR_FAST_LAMBDA { return x[k * x_stride + f]; }, row);
     }
-    fill(grad_inside(part, 0), kKeysAtOnce * block_.hidden_width, 0);
+    fill(grad_inside(part, 0), count * stride, 0);
   }
 
   void settle_feature_weight(int part) const {
@@ -239,7 +277,7 @@ class Backward {
       grad_feature_weight_.add(row_part_ + part, offset + f * p.hidden, recent_feature_weight(part, f),
                                p.hidden);
     }
-    fill(recent_feature_weight(part, 0), p.feature_count * block_.hidden_width, 0);
+    fill(recent_feature_weight(part, 0), p.feature_count * block_.row_stride, 0);
   }
 
   const Schedule& schedule_;
@@ -249,6 +287,7 @@ class Backward {
   GroupGradients& groups_;
   const ParameterGradient &grad_v_, &grad_feature_weight_;
   Buffer<float> grad_contexts_, grad_logits_, part_memory_;
+  const int most_waiting_;
   const int64_t part_size_;
   RowSums row_sums_;
 };

@@ -41,6 +41,7 @@ class Block {
         hidden_width(padded(p.hidden)),
         value_width(padded(p.value_size)),
         feature_width(padded(p.feature_count)),
+        row_stride(hidden_width % 64 ? hidden_width : hidden_width + 16),
         parts(schedule.key_parts),
         most_rows(schedule.block_rows()),
         rows(most_rows),
@@ -48,7 +49,7 @@ class Block {
         from_saved_scores_(from_saved_scores),
         staging_size_(kKeysAtOnce * (hidden_width + feature_width) + kValuesAtOnce * value_width),
         staging_(parts * staging_size_),
-        parameters_((1 + p.feature_count) * hidden_width),
+        parameters_((1 + p.feature_count) * row_stride),
         spans_(parts * most_rows) {
     if (p.features.data) zeros_.zeroed(hidden_width);
     const int64_t width = padded(p.slots), arrays = p.mode == AttendMode::kScores ? 2 : 4;
@@ -157,7 +158,7 @@ class Block {
 
   // The features of the k-th of the four keys that this part found last.
   float* staged_features(int part, int k) const { return staged_key(part, kKeysAtOnce) + k * feature_width; }
-  const float* feature_weight(int64_t feature) const { return parameters_ + (1 + feature) * hidden_width; }
+  const float* feature_weight(int64_t feature) const { return parameters_ + (1 + feature) * row_stride; }
 
   static constexpr int kValuesAtOnce = 16;
 
@@ -175,6 +176,7 @@ class Block {
 
   const AttendParams& p;
   const int64_t hidden_width, value_width, feature_width;
+  const int64_t row_stride;  // in tables read down their columns; a power of two would crowd a few cache sets
   const int parts, most_rows;
   Buffer<Row> rows;
   int row_count = 0;
@@ -195,7 +197,7 @@ class Block {
     if (const int64_t offset = cursor.offset(p.feature_weight); offset != feature_weight_offset_) {
       feature_weight_offset_ = offset;
       for (int64_t f = 0; f < p.feature_count; ++f) {
-        read_row(parameters_ + (1 + f) * hidden_width, p.feature_weight,
+        read_row(parameters_ + (1 + f) * row_stride, p.feature_weight,
                  offset + f * p.feature_weight.slot_stride, p.feature_weight.unit_stride, p.hidden);
       }
     }
@@ -263,13 +265,19 @@ class Block {
     }
     if (!p.features.data) return;
     const float *features = staged_features(part, 0), *weight = feature_weight(0);
+    // The next four keys usually follow these, and can arrive while these are worked on.
+    const bool follow = is_plain(p.key, p.key.unit_stride) && !p.candidates.data &&
+                        row.key[begin + smaller<int64_t>(kKeysAtOnce, count) - 1] + kKeysAtOnce < p.keys;
+    const int64_t ahead = follow ? kKeysAtOnce * p.key.slot_stride : 0;
     add_products(
         staged, p.hidden, p.feature_count,
-        [&keys, query = row.query](int k, int64_t h, auto lanes)
-            PTR_FAST_LAMBDA { return load(query + h) + lanes.load(keys[k] + h); },
+        [&keys, query = row.query, ahead](int k, int64_t h, auto lanes) PTR_FAST_LAMBDA {
+          __builtin_prefetch(keys[k] + ahead + h);
+          return load(query + h) + lanes.load(keys[k] + h);
+        },
         [features, width = feature_width](int k, int64_t f)
             PTR_FAST_LAMBDA { return features[k * width + f]; },
-        [weight, width = hidden_width](int64_t f) PTR_FAST_LAMBDA { return weight + f * width; });
+        [weight, stride = row_stride](int64_t f) PTR_FAST_LAMBDA { return weight + f * stride; });
   }
 
   const Schedule& schedule_;
