@@ -29,7 +29,6 @@ if native.cuda_architectures() == "emulated":
         "test_long_sums_of_equal_terms",
         "test_samples_follow_the_distribution",
         "test_threads_give_right_and_repeatable_results",
-        "test_both_loops_agree",
     )
 
     def pytest_collection_modifyitems(items):

@@ -202,7 +202,7 @@ def test_random_calls(gpu, name):
 
 def cases_with_barriers(file):
     if file == "beam_step.cu":
-        return [beam_case(4, 2500, 512), beam_case(5, 409, 1)]
+        return [beam_case(4, 2500, 512), beam_case(5, 409, 5), beam_case(5, 409, 1)]
     if file == "rows.cuh":
         return [
             softmax_case(pf.masked_softmax, 2, 4097),
