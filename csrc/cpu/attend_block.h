@@ -226,9 +226,20 @@ class Block {
     read_row(row.query, p.query, row.offset(p.query), p.query.unit_stride, p.hidden);
     row.form = Form::kDirect;
     if (!schedule_.factored) return;
+    if (schedule_.backward && cancels_first_key(row)) return;
     const bool all_keys = !p.candidates.data && row.count == p.keys;
     const float key_peak = all_keys ? all_keys_peak_ : peak_among(key_peak_, row.key, row.count);
     row.form = prepare_query(row.query, key_peak, weights);
+  }
+
+  // If a query cancels all its keys, v's gradient is a sum of tiny terms, whose leading digits only the
+  // direct form keeps. A few units of one key are enough to rule that out.
+  bool cancels_first_key(const Row& row) const {
+    float key[16];
+    const int64_t units = smaller<int64_t>(16, p.hidden);
+    read_row(key, p.key, key_offset_ + row.key[0] * p.key.slot_stride, p.key.unit_stride, units);
+    add_to(key, row.query, padded(units));
+    return peak_of(key, padded(units)) < 0.03f;
   }
 
   // Parts are cut between slots, the same for all rows, so that no two of them add to one key's gradient.

@@ -11,7 +11,8 @@ namespace ptr_fast::cpu::PTR_FAST_ISA {
 // cut into `key_parts`. One of the two numbers is 1.
 class Schedule {
  public:
-  Schedule(const AttendParams& given, int threads, bool backward) : params(given), threads(threads) {
+  Schedule(const AttendParams& given, int threads, bool backward)
+      : params(given), threads(threads), backward(backward) {
     const AttendParams& p = params;
     const int64_t rows = p.grid.rows, groups = rows / p.group_rows;
     const bool reuses_keys = p.group_rows * p.slots >= 2 * p.keys;
@@ -56,8 +57,8 @@ class Schedule {
   }
 
   AttendParams params;
-  int threads, row_parts, key_parts = 1;
-  bool factored;
+  int threads, row_parts = 1, key_parts = 1;
+  bool backward, factored;
 
  private:
   static constexpr int kBlockRows = 16;

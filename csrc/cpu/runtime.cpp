@@ -22,7 +22,9 @@ namespace {
 // Denormals are up to a hundred times slower on some processors. The caller gets its own setting back.
 class FlushDenormals {
  public:
-  FlushDenormals() : saved_(read()) { write(saved_ | kFlushBits); }
+  explicit FlushDenormals(bool on = true) : saved_(read()) {
+    write(on ? saved_ | kFlushBits : saved_ & ~kFlushBits);
+  }
   ~FlushDenormals() { write(saved_); }
 
  private:
@@ -59,6 +61,8 @@ void run_parts(int parts, [[maybe_unused]] int threads, void (*body)(const void*
     return;
   }
   std::vector<std::exception_ptr> errors(parts);
+  // Calls nest, and a thread that OpenMP starts now would inherit the flushing and keep it for torch.
+  const FlushDenormals not_inherited(false);
   // The whole team, even for fewer parts: libgomp ends and restarts threads when the size changes.
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {

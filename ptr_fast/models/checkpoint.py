@@ -22,10 +22,15 @@ _MODELS: dict[str, type[nn.Module]] = {"PointerNet": PointerNet}
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Writes one of this package's models to `path`, whole or not at all."""
-    name = type(model).__name__
-    if _MODELS.get(name) is not type(model):
-        raise TypeError(f"model is a {name}, but save takes only: {', '.join(_MODELS)}")
-    write_file(path, {"model": name, "config": model.config}, model.state_dict())
+    check_savable(model)
+    write_file(path, {"model": type(model).__name__, "config": model.config}, model.state_dict())
+
+
+def check_savable(model: nn.Module) -> None:
+    if type(model) not in _MODELS.values():
+        raise TypeError(
+            f"model is a {type(model).__name__}, but only these can be saved: {', '.join(_MODELS)}"
+        )
 
 
 def load(path_or_name: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:

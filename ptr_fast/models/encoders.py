@@ -25,7 +25,7 @@ class LSTM(nn.LSTM):
 
     def outputs(self, x: Tensor, start: Tensor | None = None) -> Tensor:
         """Every step's hidden state. `start` [B, H] is both the first hidden state and the first memory."""
-        dtype = self.get_parameter("weight_ih_l0").dtype
+        dtype = self.all_weights[0][0].dtype
         state = None if start is None else (start[None].to(dtype).contiguous(),) * 2
         # Under autocast, torch's LSTM fails on processors without bfloat16 instructions.
         with torch.autocast("cpu", enabled=False):

@@ -62,12 +62,10 @@ class PointerNet(nn.Module):
         )
         layers = (1 if encoder == "lstm" else 3) if layers is None else checks.check_count("layers", layers)
         self.glimpses, self.clip = checks.check_count("glimpses", glimpses, 0), checks.check_clip(clip)
-        self.config: dict[str, Any] = {
+        self._architecture = {
             "input_size": self.input_size,
             "hidden_size": hidden_size,
             "encoder": encoder,
-            "glimpses": self.glimpses,
-            "clip": self.clip or None,
             "layers": layers,
             "heads": heads,
         }
@@ -80,6 +78,11 @@ class PointerNet(nn.Module):
         self.decoder = LSTM(self.encoder.decoder_input_size, hidden_size)
         self.glimpse = _Attention(hidden_size) if glimpses else None
         self.pointer = _Attention(hidden_size)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {**self._architecture, "glimpses": self.glimpses, "clip": self.clip or None}
 
     @torch.no_grad()
     def decode(
@@ -120,7 +123,7 @@ class PointerNet(nn.Module):
             self.pointer.over(encoded.items),
             None if self.glimpse is None else self.glimpse.over(encoded.items),
             self.glimpses,
-            self.clip,
+            checks.check_clip(self.clip),
             lengths,
         )
         width, results = (num_samples, num_samples) if sample else (beam, n_best)
@@ -131,7 +134,13 @@ class PointerNet(nn.Module):
         return Decoded(indices[:, chosen].contiguous(), log_prob[:, chosen].contiguous())
 
     def log_likelihood(
-        self, x: Tensor, target: Tensor, lengths: Lengths = None, *, temperature: float = 1.0
+        self,
+        x: Tensor,
+        target: Tensor,
+        lengths: Lengths = None,
+        *,
+        temperature: float = 1.0,
+        allowed: decoding.Allowed | None = None,
     ) -> Tensor:
         """The log-probability [B] with which `decode` draws target [B, T], or [B, K] for targets [B, K, T].
 
@@ -146,7 +155,7 @@ class PointerNet(nn.Module):
         else:
             # Ignored entries go to the end, where they cannot change what the decoder reads.
             target = target.gather(-1, (target < 0).sort(dim=-1, stable=True).indices)
-            log_probs = -self._teacher_forced(encoded, target, real, temperature).sum(-1)
+            log_probs = -self._teacher_forced(encoded, target, real, temperature, allowed).sum(-1)
         return log_probs if several else log_probs[:, 0]
 
     def loss(self, x: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
@@ -163,7 +172,12 @@ class PointerNet(nn.Module):
         ]
 
     def _teacher_forced(
-        self, encoded: Encoded, target: Tensor, real: Tensor | None, temperature: float
+        self,
+        encoded: Encoded,
+        target: Tensor,
+        real: Tensor | None,
+        temperature: float,
+        allowed: decoding.Allowed | None,
     ) -> Tensor:
         """Each step's cross-entropy, for target [B, K, T]."""
         (batch, sequences, steps), items = target.shape, encoded.items.shape[1]
@@ -186,6 +200,12 @@ class PointerNet(nn.Module):
                     hidden
                     + additive_attention(self.glimpse.query(query), keys, keys, self.glimpse.v, open_items)[0]
                 )
+        if allowed is not None:
+            every = target.new_ones(batch, sequences, items, dtype=torch.bool)
+            choices = torch.stack(
+                [decoding.narrowed(every, allowed, target[..., :t]) for t in range(steps)], 2
+            )
+            mask = choices if mask is None else choices & mask
         return pointer_cross_entropy(
             self.pointer.query(query),
             self.pointer.key(encoded.items)[:, None],

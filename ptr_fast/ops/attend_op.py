@@ -150,9 +150,15 @@ def _kernel_gradients(
         wanted[index] = False
     results = _allocate_gradients(inputs, plan, wanted)
     targets, started = results.copy(), [False] * DIFFERENTIABLE
+    # Deferring may start a sum, so it comes before anything asks whether that sum has started.
+    if (
+        sums
+        and sums[-1][0] == _VALUE
+        and _defer_value_gradient(sums[-1][1], inputs, options, plan, *incoming[:2])
+    ):
+        sums = sums[:-1]
     for index, its_sums in sums:
-        if not (index == _VALUE and _defer_value_gradient(its_sums, inputs, options, plan, *incoming[:2])):
-            targets[index], started[index] = its_sums.open()
+        targets[index], started[index] = its_sums.open()
     site = dispatch.launch_site(inputs.query)
     native.attend_backward(
         inputs, options, plan, *incoming, tuple(targets), started[_KEY], started[_VALUE], site
@@ -205,7 +211,7 @@ def _backward(
             inputs = inputs._replace(features=ctx.make_features(*sources))
     if plain:
         return _plain_gradients(inputs, options, ctx.plan, scores, (grad_out, grad_weights), wanted)
-    incoming = (scores, grad_out, grad_weights)
+    incoming = (scores, dispatch.with_memory(grad_out), dispatch.with_memory(grad_weights))
     if not dispatch.is_traced(grad):
         return _kernel_gradients(inputs, options, ctx.plan, incoming, wanted, sums)
     found = iter(_registered_backward(*inputs, *options, *incoming, wanted))
@@ -232,7 +238,13 @@ def _plain_gradients(
         outputs = _reference(
             Inputs(*views, *inputs[DIFFERENTIABLE:]), options, plan, torch.float32, survivors
         )
-    pairs: Any = [(out, grad.float()) for out, grad in zip(outputs, grads, strict=True) if grad is not None]
+    pairs: Any = [
+        (out, grad.float())
+        for out, grad in zip(outputs, grads, strict=True)
+        if grad is not None and out is not None and out.requires_grad
+    ]
+    if not pairs:
+        return [None] * DIFFERENTIABLE
     sources = [view for view, want in zip(views, wanted, strict=True) if want]
     outs, out_grads = zip(*pairs, strict=True)
     found = iter(torch.autograd.grad(outs, sources, out_grads, create_graph=create_graph, allow_unused=True))

@@ -92,7 +92,7 @@ def _plan(*descriptions: Description | None) -> Plan:
         if len(candidates) <= len(steps):
             _refuse("candidates", candidates, f"[..., {step_name}K]")
         slots = candidates[-1]
-        rows = _broadcast("candidates", candidates, candidates[:-1], rows)
+        rows = _widened_rows("candidates", candidates, 1, rows, one_step)
     if "features" in shapes:
         features, count = shapes["features"], shapes["feature_weight"][-2]
         if (
@@ -105,7 +105,7 @@ def _plan(*descriptions: Description | None) -> Plan:
                 features,
                 f"[..., {step_name}{slots}, {count}], to fit the keys and feature_weight",
             )
-        rows = _broadcast("features", features, features[:-2], rows)
+        rows = _widened_rows("features", features, 2, rows, one_step)
     if max(slots, key[-2]) > checks.MOST_POSITIONS:
         raise ValueError(f"there are {max(slots, key[-2])} keys, but at most {checks.MOST_POSITIONS} fit")
 
@@ -113,7 +113,7 @@ def _plan(*descriptions: Description | None) -> Plan:
     if "mask" in shapes:
         checks.check_mask_layout(shapes["mask"], given["mask"][1], scores)
     if "bias" in shapes and (not shapes["bias"] or not checks.fits(shapes["bias"], scores)):
-        _refuse("bias", shapes["bias"], f"broadcastable to the scores, {list(scores)}")
+        _refuse("bias", shapes["bias"], f"of one or more dimensions that broadcast to {list(scores)}")
     if "target" in shapes and shapes["target"] != rows:
         _refuse("target", shapes["target"], f"{list(rows)}, one slot for each query")
     groups = (1,) * (len(rows) - len(steps) - len(groups)) + groups
@@ -183,6 +183,20 @@ def _key_side(shapes: dict[str, Shape]) -> Shape:
             _refuse("value", value, f"[..., {key[-2]}, D], a row for each key")
         groups = _broadcast("value", value, value[:-2], groups)
     return groups
+
+
+def _widened_rows(name: str, shape: Shape, own_dims: int, rows: Shape, one_step: bool) -> Shape:
+    """Broadcasts, but refuses the two slips that would silently pair each instance with all the others."""
+    leading = shape[:-own_dims]
+    if one_step and len(leading) > len(rows):
+        _refuse(
+            name,
+            shape,
+            f"given without a T, as query is a single step: write `{name}.squeeze({-own_dims - 1})`",
+        )
+    if not one_step and len(leading) < len(rows) and rows[-1] == 1 and leading[-1] != 1:
+        _refuse(name, shape, f"given with a T, as query has one: write `{name}.unsqueeze({-own_dims - 1})`")
+    return _broadcast(name, shape, leading, rows)
 
 
 def _broadcast(name: str, shape: Shape, leading: Shape, others: Shape) -> Shape:

@@ -1,6 +1,10 @@
 """Beam search over any model that can take one step."""
 
+import copy
+import dataclasses
+import gc
 import math
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +15,19 @@ from torch.utils import _pytree as pytree
 from ptr_fast.ops import checks
 from ptr_fast.ops.beam_step import beam_step
 from ptr_fast.ops.prepare_keys import PreparedKeys
+
+# What a state may hold that is the same for all beams, whatever is inside.
+_SHARED = (
+    types.NoneType,
+    int,
+    float,
+    str,
+    type,
+    types.FunctionType,
+    types.ModuleType,
+    torch.nn.Module,
+    PreparedKeys,
+)
 
 
 class BeamResult(NamedTuple):
@@ -47,11 +64,11 @@ def beam_search(
 ) -> BeamResult:
     """Searches for the most probable token sequences of `step(tokens, state) -> (log_probs, state)`.
 
-    `start` is the first token, or one for each of the B inputs. `state` is any nest of tuples, lists and dicts, whose
-    tensors have B rows. `step` sees B * width rows, each input's beams side by side: it takes tokens [B * width] and
-    returns log_probs [B * width, tokens], with -inf for what may not follow. The state's rows follow the surviving
-    beams. Tensors without dimensions and all other leaves pass unchanged; keep what beams share, such as prepared
-    keys, there or in a closure.
+    `start` is the first token, or one for each of the B inputs. `state` is any nest of tuples, lists, dicts and
+    dataclasses, whose tensors have B rows. `step` sees B * width rows, each input's beams side by side: it
+    takes tokens [B * width] and returns log_probs [B * width, tokens], with -inf for what may not follow. The
+    state's rows follow the surviving beams. Tensors without dimensions and all other leaves pass unchanged;
+    keep what beams share, such as prepared keys, there or in a closure.
 
     Sequences that reach `end` rank before those that `max_steps` cuts off.
     """
@@ -115,8 +132,36 @@ def _best_first(scores: Tensor) -> Tensor:
     return scores.sort(dim=1, descending=True, stable=True).indices
 
 
-def _follows_beams(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and leaf.ndim > 0
+def _map_rows(function: Callable[[Tensor], Tensor], state: Any) -> Any:
+    """The state with `function` applied to each tensor that has rows."""
+
+    def mapped(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return function(leaf) if leaf.ndim else leaf
+        if dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
+            leaf = copy.copy(leaf)
+            for field in dataclasses.fields(leaf):
+                object.__setattr__(leaf, field.name, _map_rows(function, getattr(leaf, field.name)))
+        elif not isinstance(leaf, _SHARED) and _holds_tensors(leaf):
+            raise TypeError(
+                f"state holds a {type(leaf).__name__}, whose tensors cannot follow the beams: "
+                "use a tuple, list, dict or dataclass, or a closure for what all beams share"
+            )
+        return leaf
+
+    return pytree.tree_map(mapped, state)
+
+
+def _holds_tensors(holder: Any) -> bool:
+    seen, waiting = set(), [holder]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, Tensor) and item.ndim:
+            return True
+        if id(item) not in seen and not isinstance(item, _SHARED):
+            seen.add(id(item))
+            waiting += gc.get_referents(item)
+    return False
 
 
 def _start_tokens(start: int | Tensor, state: Any) -> Tensor:
@@ -125,28 +170,26 @@ def _start_tokens(start: int | Tensor, state: Any) -> Tensor:
         if start.ndim != 1:
             raise ValueError(f"start has shape {list(start.shape)}, but must be [B] or a single integer")
         return start.long()
-    like = next((leaf for leaf in pytree.tree_leaves(state) if _follows_beams(leaf)), torch.empty(1))
+    tensors = []
+
+    def note(tensor: Tensor) -> Tensor:
+        tensors.append(tensor)
+        return tensor
+
+    _map_rows(note, state)
+    like = tensors[0] if tensors else torch.empty(1)
     return like.new_full(like.shape[:1], checks.check_count("start", start, 0), dtype=torch.int64)
 
 
 def _select_rows(state: Any, rows: Tensor, row_count: int) -> Any:
-    def select(leaf: Any) -> Any:
-        if _follows_beams(leaf):
-            if leaf.shape[0] != row_count:
-                raise ValueError(
-                    f"a tensor in state has shape {list(leaf.shape)}, but its first dimension must be {row_count}"
-                )
-            return leaf.index_select(0, rows.to(leaf.device))
-        if not isinstance(leaf, Tensor | PreparedKeys) and any(
-            map(_follows_beams, getattr(leaf, "__dict__", {}).values())
-        ):
-            raise TypeError(
-                f"state holds a {type(leaf).__name__}, whose tensors cannot follow the beams: "
-                "use a tuple, list, dict or named tuple, or a closure for what all beams share"
+    def select(tensor: Tensor) -> Tensor:
+        if tensor.shape[0] != row_count:
+            raise ValueError(
+                f"a tensor in state has shape {list(tensor.shape)}, but its first dimension must be {row_count}"
             )
-        return leaf
+        return tensor.index_select(0, rows.to(tensor.device))
 
-    return pytree.tree_map(select, state)
+    return _map_rows(select, state)
 
 
 def _check_step(log_probs: Any, rows: int, end: int | None) -> None:

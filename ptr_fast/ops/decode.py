@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -156,7 +156,7 @@ class _Steps:
 
         mask = open_items.unflatten(0, shape)
         log_probs = self._point(
-            hidden.unflatten(0, shape), mask, self._narrowed(mask, chosen.unflatten(0, shape))
+            hidden.unflatten(0, shape), mask, narrowed(mask, self.allowed, chosen.unflatten(0, shape))
         )
         if network.lengths is not None:
             log_probs = torch.where(self.real[:, self.step, None, None], log_probs, self.idle)
@@ -179,12 +179,14 @@ class _Steps:
             query, self.pointer_keys, pointer.v, choices, clip=self.network.clip, temperature=self.temperature
         )
 
-    def _narrowed(self, mask: Tensor, chosen: Tensor) -> Tensor:
-        if self.allowed is None:
-            return mask
-        allowed: Any = self.allowed(chosen)
-        try:
-            checks.check_mask(allowed, "x", mask)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"allowed must return a mask [B, beams, n]; its {error}") from None
-        return mask & allowed
+
+def narrowed(mask: Tensor, allowed: Allowed | None, chosen: Tensor) -> Tensor:
+    """The mask [B, beams, n], less what `allowed` rules out after `chosen`."""
+    if allowed is None:
+        return mask
+    further = allowed(chosen)
+    try:
+        checks.check_mask(further, "x", mask)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"allowed must return a mask [B, beams, n]; its {error}") from None
+    return mask & further

@@ -92,6 +92,13 @@ def needs_plain_backward(grad: Tensor) -> bool:
     return torch.is_grad_enabled() or not torch._C._has_storage(grad)
 
 
+def with_memory(grad: Any) -> Any:
+    """Autograd passes some all-zero gradients, such as that of sign(), as tensors without memory."""
+    if grad is None or not grad._is_zerotensor():
+        return grad
+    return torch.zeros((), dtype=grad.dtype, device=grad.device).expand(grad.shape)
+
+
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The dtype that autocast gives products of this tensor, or None if it leaves them alone."""
     if not torch._C._is_any_autocast_enabled() or tensor.dtype == torch.float64 or tensor.is_meta:

@@ -90,7 +90,7 @@ def _scores(inputs: Inputs, plan: Plan, keep: Tensor | None) -> Tensor:
 
 
 def _kept(inputs: Inputs, plan: Plan) -> Tensor | None:
-    keep = inputs.mask
+    keep = None if inputs.mask is None else inputs.mask.clone()  # the caller may go on to edit it
     conditions = []
     if inputs.candidates is not None:
         conditions.append(inputs.candidates != -1)

@@ -60,7 +60,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad = grad.masked_fill(masked, 0) if log else grad.masked_fill(masked, 0) * out
         grad_x = (grad - (out.exp() if log else out) * grad.sum(dim, keepdim=True)).masked_fill(masked, 0)
     else:
-        grad_x = _softmax_backward(grad, out, dim, log, dtype)
+        grad_x = _softmax_backward(dispatch.with_memory(grad), out, dim, log, dtype)
     return grad_x, None, None, None, None
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from ptr_fast.models.checkpoint import MODEL_FILE, save
+from ptr_fast.models.checkpoint import MODEL_FILE, check_savable, save
 from ptr_fast.ops.checks import check_count
 from ptr_fast.ops.dispatch import usable_device
 from ptr_fast.tasks.task import Task
@@ -21,6 +21,7 @@ from ptr_fast.train.state import Progress, load_state, save_state
 
 STATE_FILE = "state.safetensors"
 SECONDS_BETWEEN_SAVES = 60
+VALIDATIONS = 20  # with a budget of steps, where the clock must not decide which model is kept
 
 
 def train(
@@ -54,6 +55,7 @@ def train(
     with lock:
         torch.manual_seed(seed % 2**63)
         model = task.model().to(device)
+        check_savable(model)
         optimizers = optimizers_for(model, task.learning_rate)
         progress = Progress(type(task).__name__, seed, task.minutes, None)
         if resume:
@@ -86,10 +88,15 @@ class _Run:
                 losses.append(self._step())
                 progress.step, progress.seconds = progress.step + 1, time.monotonic() - began
                 bar.update(min(progress.done, 1) - bar.n)
-                if progress.done >= 1 or progress.seconds - saved_at >= SECONDS_BETWEEN_SAVES:
-                    self._validate_and_save(sum(losses) / len(losses))
+                save_is_due = progress.done >= 1 or progress.seconds - saved_at >= SECONDS_BETWEEN_SAVES
+                interval = progress.steps and max(progress.steps // VALIDATIONS, 50)
+                if progress.done >= 1 or (progress.step % interval == 0 if interval else save_is_due):
+                    self._validate(sum(losses) / len(losses))
                     bar.set_postfix(progress.history[-1])
-                    losses, saved_at = [], progress.seconds
+                    losses, save_is_due = [], True
+                if save_is_due:
+                    save_state(self.folder / STATE_FILE, progress, self.model, self.optimizers)
+                    saved_at = progress.seconds
 
     def _step(self) -> float:
         progress = self.progress
@@ -108,14 +115,13 @@ class _Run:
             optimizer.step()
         return loss.item()
 
-    def _validate_and_save(self, loss: float) -> None:
+    def _validate(self, loss: float) -> None:
         progress = self.progress
         with torch.no_grad():
-            metrics = self.task.validate(self.model.eval(), self.device)
+            metrics = {k: float(x) for k, x in self.task.validate(self.model.eval(), self.device).items()}
         progress.history.append({"step": progress.step, "seconds": progress.seconds, "loss": loss, **metrics})
         name, value = next(iter(metrics.items()))
         if progress.best is None or math.isnan(progress.best) or value <= progress.best:
             progress.best = value
             save(self.model, self.folder / MODEL_FILE)
-        save_state(self.folder / STATE_FILE, progress, self.model, self.optimizers)
         write_report(self.folder, progress.history, name)

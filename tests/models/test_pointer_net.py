@@ -149,9 +149,12 @@ def test_tiny_inputs(model, shape, options, allowed):
 def test_allowed_constrains_the_order(options):
     model, items = make(CONFIGS[1]), torch.arange(6)
     x = points(model, 4, 6)
-    alternating = model.decode(
-        x, allowed=lambda chosen: (items % 2 == chosen.shape[2] % 2)[None, None], **options
-    )
+
+    def in_turns(chosen):
+        return (items % 2 == chosen.shape[2] % 2)[None, None]
+
+    alternating = model.decode(x, allowed=in_turns, **options)
+    assert_close(model.log_likelihood(x, alternating.indices, allowed=in_turns), alternating.log_prob)
     assert (alternating.indices % 2 == items % 2).all()
     ascending = lambda chosen: items == (chosen[..., -1:] + 1 if chosen.shape[2] else torch.zeros(1, 1, 1))  # noqa: E731
     forced = model.decode(x, allowed=ascending, **options)
@@ -232,3 +235,9 @@ def test_results_do_not_depend_on_the_thread_count(threads):
 def test_mistakes_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(pf.PointerNet(3, 8), torch.rand(2, 4, 3))
+
+
+def test_functional_call():
+    model, other, target = make(CONFIGS[1]), make(CONFIGS[1]), torch.rand(2, 4).argsort()
+    x = points(model, 2, 4)
+    assert_close(torch.func.functional_call(model, dict(other.state_dict()), (x, target)), other(x, target))

@@ -246,7 +246,10 @@ def test_kernel_dtypes_never_fall_back(dtype, device, monkeypatch):
     assert all(part.dtype == dtype for part in result_and_gradients(MASKED_OPS["attention"], inputs, None))
 
 
-def test_denormals_are_flushed_inside_the_kernel_only(device):
-    query, key, _, v = tensors(device)
-    pf.additive_scores(query, key, v)
-    assert (torch.tensor(1e-38) / 100).item() > 0
+def test_queries_that_cancel_their_keys(device):
+    arguments = {
+        "query": 1 + torch.randn(40, 32) / 3000,
+        "key": torch.randn(50, 32) / 3000 - 1,
+        "v": torch.randn(32),
+    }
+    assert worst_error(Case(pf.additive_scores, arguments, lambda _: 1e-6 * 20), device)[0] <= 1

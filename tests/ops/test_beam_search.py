@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import math
 from types import SimpleNamespace
@@ -102,7 +103,7 @@ def test_log_probabilities_are_differentiable():
         ({"end": 5}, "end is 5"),
         ({"state": (torch.zeros(2), torch.zeros(1, 2))}, "first dimension must be 2"),
         (
-            {"state": SimpleNamespace(hidden=torch.zeros(1, 2))},
+            {"state": SimpleNamespace(cache=[(torch.zeros(1, 2),)])},
             "SimpleNamespace, whose tensors cannot follow",
         ),
         ({"step": lambda tokens, state: (torch.zeros(3), state)}, r"must return \[2, tokens\]"),
@@ -112,3 +113,19 @@ def test_mistakes_are_named(change, message):
     call = {"step": lambda tokens, state: (torch.zeros(len(tokens), 3), state), "state": None} | change
     with pytest.raises((TypeError, ValueError), match=message):
         pf.beam_search(**call, start=0, width=2, max_steps=2)
+
+
+def test_a_dataclass_follows_the_beams():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class State:
+        inner: dict
+
+    table = torch.randn(3, 4, 4, 4).log_softmax(-1)
+    step, state = table_model(table)
+
+    def wrapped(tokens, state):
+        log_probs, inner = step(tokens, state.inner)
+        return log_probs, State(inner)
+
+    options = {"start": 1, "width": 3, "max_steps": 6}
+    assert_close(pf.beam_search(wrapped, State(state), **options), pf.beam_search(step, state, **options))

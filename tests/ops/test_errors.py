@@ -49,6 +49,14 @@ GOOD = {
         ({"candidates": torch.ones(2, 3, 2)}, "candidates is torch.float32"),
         ({"candidates": torch.full((2, 3, 2), 5)}, "candidates holds 5, but its indices must be from 0 to 4"),
         ({"candidates": torch.full((2, 3, 2), -2)}, "candidates holds -2"),
+        (
+            {"query": torch.ones(2, 4), "candidates": torch.ones(2, 1, 3).long()},
+            r"write `candidates.squeeze\(-2\)`",
+        ),
+        (
+            {"query": torch.ones(2, 1, 4), "candidates": torch.ones(2, 3).long()},
+            r"write `candidates.unsqueeze\(-2\)`",
+        ),
         ({"temperature": 0}, "temperature is 0"),
         ({"temperature": torch.tensor(2.0)}, "temperature is tensor"),
         ({"clip": -1}, "clip is -1"),

@@ -114,3 +114,23 @@ def test_prepared_keys_are_a_snapshot(device):
     keys, expected = pf.prepare_keys(key), [pf.additive_scores(scale * query, key, v) for scale in (1, 100)]
     key += 1
     assert_close([pf.additive_scores(scale * query, keys, v) for scale in (1, 100)], expected)
+
+
+def test_many_steps_over_large_values_that_are_also_keys():
+    """The 64th deferred step settles them all, in the very call that opens the keys' sum."""
+    memory, key, v, queries = (
+        torch.randn(4, 512, 256),
+        torch.randn(4, 512, 4),
+        torch.randn(256) / 16,
+        torch.randn(64, 4, 256),
+    )
+
+    def gradient(prepare):
+        leaf = memory.clone().requires_grad_()
+        values = prepare(leaf)
+        total = pf.additive_attention(queries[0], values, values, v)[0].sum()
+        for query in queries[1:]:
+            total = total + pf.additive_attention(query[:, :4], key, values, v[:4])[0].sum()
+        return torch.autograd.grad(total, leaf)
+
+    assert_close(gradient(pf.prepare_keys), gradient(lambda leaf: leaf))

@@ -77,6 +77,17 @@ print(pf.build_info()["cpu"], heavy & (set(sys.modules) - before))
     assert python(code, PTR_FAST_ISA="baseline").stdout == "baseline set()\n"
 
 
+def test_denormals_are_flushed_inside_the_kernels_only():
+    """In a new process, where this call is what starts OpenMP's threads."""
+    code = """
+import torch, ptr_fast as pf
+torch.set_num_threads(2)
+pf.additive_scores(torch.randn(1, 128), torch.randn(1, 2000, 128), torch.randn(128))
+print(int((torch.full((10**6,), 1e-30) * 1e-10 == 0).sum()))
+"""
+    assert python(code).stdout == "0\n"
+
+
 def test_an_unknown_instruction_set_is_refused():
     with pytest.raises(ValueError, match=r"runs only: .*baseline"), pf.ops.dispatch.instruction_set("mmx"):
         pass

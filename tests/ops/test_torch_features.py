@@ -190,3 +190,19 @@ def test_autocast_mixes_dtypes_and_keeps_logs_in_float32(dtype, device):
     assert_close(logs[0], pf.pointer_log_probs(query.float(), key.float(), v))
     grads = torch.autograd.grad(sum(log.sum() for log in logs), [query, v])
     assert [grad.dtype for grad in grads] == [dtype, torch.float32]
+
+
+def test_gradients_that_autograd_knows_to_be_zero():
+    (query, key), v = inputs(), torch.randn(8)
+    pf.masked_softmax(pf.additive_scores(query, key, v)).sgn().sum().backward()
+    pf.additive_scores(query, key, v).sgn().sum().backward()
+    assert (query.grad == 0).all()
+
+
+def test_second_derivatives_of_the_values_alone():
+    query, value = inputs()
+    context, weights = pf.additive_attention(
+        query.detach(), value.detach(), value, torch.randn(8), need_weights=True
+    )
+    total = context.square().sum() + weights.square().sum()
+    assert_close(torch.autograd.grad(total, value, create_graph=True), torch.autograd.grad(total, value))

@@ -33,21 +33,20 @@ class Sort(Task):
 
     def validate(self, model, device):
         x = torch.randn(200, 4, 1, generator=torch.Generator().manual_seed(0))
-        return {"error": (model.decode(x).indices != x[..., 0].argsort()).float().mean().item()}
+        return {"error": (model.decode(x).indices != x[..., 0].argsort()).float().mean()}
 
 
 def test_a_task_is_learned_and_reported(tmp_path):
     metrics = train(Sort(), tmp_path, steps=150)
-    assert metrics["error"] < 0.15
-    assert Sort().validate(pf.load(tmp_path), "cpu")["error"] == metrics["error"]
-    assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1]) == metrics
+    rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert metrics["error"] < 0.15 and rows[-1] == metrics
+    assert Sort().validate(pf.load(tmp_path), "cpu")["error"] == min(row["error"] for row in rows)
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_resumed_run_equals_one_that_never_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(loop, "write_report", lambda *_: None)
     train(Sort(), tmp_path / "whole", steps=8, seed=3)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
     with pytest.raises(KeyboardInterrupt):
         train(Sort(interrupt_after=3), tmp_path / "broken", steps=8, seed=3)
     train(Sort(), tmp_path / "broken", resume=True)
@@ -68,6 +67,8 @@ def test_a_state_in_format_1_resumes(tmp_path):
 def test_runs_are_never_overwritten_or_mixed_up(tmp_path):
     with pytest.raises(FileNotFoundError, match="no run to resume"):
         train(Sort(), tmp_path, resume=True)
+    with pytest.raises(TypeError, match="only these can be saved"):
+        train(type("Foreign", (Sort,), {"model": lambda _: torch.nn.Linear(1, 1)})(), tmp_path)
     train(Sort(), tmp_path, minutes=1e-6)
     with pytest.raises(FileExistsError, match="already holds a run"):
         train(Sort(), tmp_path, steps=1)
