@@ -13,7 +13,7 @@ export PTR_FAST_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
 
 $(VENV)/installed: pyproject.toml constraints-dev.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -c constraints-dev.txt -e '.[dev]'
+	PTR_FAST_BUILT_BY_MAKE=1 $(BIN)/pip install -q -c constraints-dev.txt -e '.[dev]'
 	touch $@
 
 build: $(VENV)/installed
@@ -41,7 +41,7 @@ test-integration: build $(VENV)/hosts
 include tests/native/targets.mk
 
 demo: build
-	$(BIN)/ptr-fast tsp --random 50 --plot tour.png
+	$(BIN)/ptr-fast tsp --random 10000 --plot tour.png
 	$(BIN)/ptr-fast bench --no-compile
 
 bench: build $(VENV)/hosts

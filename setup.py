@@ -1,5 +1,6 @@
 """Builds the extension with CMake and ninja. Everything else is in pyproject.toml."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -21,4 +22,6 @@ class CMakeBuild(build_ext):
         subprocess.run(["cmake", "--build", self.build_temp, "--target", "_C"], check=True)
 
 
-setup(ext_modules=[Extension("ptr_fast._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+# The Makefile builds the extension itself, incrementally, and has pip install only the rest.
+extensions = [] if os.environ.get("PTR_FAST_BUILT_BY_MAKE") else [Extension("ptr_fast._C", sources=[])]
+setup(ext_modules=extensions, cmdclass={"build_ext": CMakeBuild})
