@@ -101,7 +101,12 @@ __global__ void __launch_bounds__(kThreads, kJob == Job::kProduct || kJob == Job
     const int units = kGradient ? larger(p.units, 1) : __ballot_sync(kAllLanes, my_key >= 0) ? p.units : 0;
     for (int first = 0; first < units; first += 4 * lanes) {
       const int unit = first + 4 * member;
-      Quad inside[4], query[1], v[1];
+      Quad inside[4], query[1], v[1], of_features[4] = {};
+      // Summed on their own, so that each term is not rounded at the size of q + k.
+      if constexpr (kFeatures) {
+        add_features(of_features, p, {features_at + slot * p.features.slot_stride, my_key >= 0}, weight_at,
+                     unit, lanes);
+      }
       p.key.load(inside, unit, p.units, [&](int j) { return keys[j]; });
       p.query.load(query, unit, p.units, [&](int) { return Spot{query_at, true}; });
       if constexpr (kJob == Job::kProduct) {
@@ -111,10 +116,10 @@ __global__ void __launch_bounds__(kThreads, kJob == Job::kProduct || kJob == Job
       p.v.load(v, unit, p.units, [&](int) { return Spot{v_at, true}; });
       for_elements<4>([&](int j, int e) { inside[j][e] += query[0][e]; });
       if constexpr (kFeatures) {
-        add_features(inside, p, {features_at + slot * p.features.slot_stride, my_key >= 0}, weight_at, unit,
-                     lanes);
         // Past the last unit, an infinite feature has met a weight of 0.
-        for_elements<4>([&](int j, int e) { inside[j][e] = unit + e < p.units ? inside[j][e] : 0.0f; });
+        for_elements<4>([&](int j, int e) {
+          inside[j][e] = unit + e < p.units ? inside[j][e] + of_features[j][e] : 0.0f;
+        });
       }
       for_elements<4>([&](int j, int e) {
         const float t = tanh_of(inside[j][e]);

@@ -69,9 +69,7 @@ __global__ void __launch_bounds__(kWarp, kExtras ? 12 : 16) spread_slots(const _
                   }));
       }
 
-      float inside[kKeysInLane], terms[kKeysInLane] = {}, of_features[kFeaturesAtOnce];
-#pragma unroll
-      for (int j = 0; j < kKeysInLane; ++j) inside[j] = keys[j];
+      float inside[kKeysInLane] = {}, terms[kKeysInLane] = {}, of_features[kFeaturesAtOnce];
       Spot my_features = {};
       if (has_features) {
         my_features = {place.in(p.features) + slot * p.features.slot_stride, !is_skipped(my_weight)};
@@ -94,8 +92,9 @@ __global__ void __launch_bounds__(kWarp, kExtras ? 12 : 16) spread_slots(const _
       QuerySums sums;
 #pragma unroll
       for (int j = 0; j < kKeysInLane; ++j) {
-        sums.add<kTanh>(__shfl_sync(kAllLanes, my_weight, j), query, inside[j],
-                        kExtras ? terms[j] : key_sums[j]);
+        const float weight = __shfl_sync(kAllLanes, my_weight, j);
+        kTanh&& kExtras ? sums.add<kTanh>(weight, query + keys[j], inside[j], terms[j])
+                        : sums.add<kTanh>(weight, query, keys[j], kExtras ? terms[j] : key_sums[j]);
         if (kExtras) key_sums[j] += terms[j];
       }
       if (writes_query) data_of<float>(s.to_query)[to_query] = fmaf(sums.query, worker.v, query_before);

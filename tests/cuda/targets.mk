@@ -21,8 +21,8 @@ test-emulated: $(VENV)/installed
 # These install nothing. They use the virtual environment if there is one, and else whichever $(PYTHON) has torch,
 # pybind11 and pytest.
 gpu-build:
-	PTR_FAST_CUDA=1 TORCH_CUDA_ARCH_LIST=$$($(PYTHON) -c 'import torch; print("%d.%d" % torch.cuda.get_device_capability())') \
-		cmake -S . -B build/gpu -G Ninja --log-level=WARNING -DCMAKE_LIBRARY_OUTPUT_DIRECTORY=$(CURDIR)/ptr_fast \
+	card=$$($(PYTHON) -c 'import torch; print("%d.%d" % torch.cuda.get_device_capability())') && \
+		PTR_FAST_CUDA=1 TORCH_CUDA_ARCH_LIST=$$card cmake -S . -B build/gpu -G Ninja --log-level=WARNING -DCMAKE_LIBRARY_OUTPUT_DIRECTORY=$(CURDIR)/ptr_fast \
 		-DPython_EXECUTABLE=$$(command -v $(PYTHON)) -Dpybind11_DIR=$$($(PYTHON) -m pybind11 --cmakedir)
 	cmake --build build/gpu --target _C
 
