@@ -159,7 +159,8 @@ def test_a_whole_decoder_under_the_backend(agree):
 
 def test_compiled_d2l_agrees(agree):
     # d2l imports torchvision for its image chapters, and torchvision needs the CUDA build of torch.
-    with mock.patch.dict(sys.modules, {"torchvision": mock.Mock()}):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "torchvision", mock.Mock())
         model = host("d2l.torch").AdditiveAttention(H, 0.0)
     arguments = [torch.randn(B, 4, 6), torch.randn(B, S, E), torch.randn(B, S, 5), LENGTHS]
     with torch.no_grad():
