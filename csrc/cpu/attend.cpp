@@ -1,6 +1,7 @@
 // additive_scores, pointer_log_probs, additive_attention and pointer_cross_entropy: one scoring pass, four
 // endings.
 #include "cpu/attend_block.h"
+#include "cpu/attend_narrow.h"
 
 namespace ptr_fast::cpu::PTR_FAST_ISA {
 namespace {
@@ -54,6 +55,7 @@ void average_values(Block& block, RowSums& contexts) {
 
 void attend(const AttendParams& p, int threads) {
   if (p.grid.rows == 0) return;
+  if (is_narrow(p)) return attend_narrow(p, threads);
   const Schedule schedule(p, threads, false);
   for_parts(schedule.row_parts, threads, [&](int part) {
     Block block(schedule, false);

@@ -1,6 +1,7 @@
 // The backward pass of attend.cpp. It works out each row's gradient for its scores, then recomputes every
 // tanh.
 #include "cpu/attend_block.h"
+#include "cpu/attend_narrow.h"
 #include "cpu/attend_sums.h"
 
 namespace ptr_fast::cpu::PTR_FAST_ISA {
@@ -296,6 +297,7 @@ class Backward {
 
 void attend_backward(const AttendParams& p, int threads) {
   if (p.grid.rows == 0) return;
+  if (is_narrow(p)) return attend_narrow_backward(p, threads);
   const Schedule schedule(p, threads, true);
   const PerPart<GroupGradients> groups(schedule.row_parts);
   const ParameterGradient grad_v(p.grad_v, p.v_count * p.hidden, schedule.row_parts);

@@ -34,6 +34,13 @@ class Schedule {
     if (factored && !p.key_exp.data && groups < parts()) prepare_keys_for_all();
   }
 
+  // By rows alone, with the direct form: for the narrow path.
+  Schedule(const AttendParams& given, int threads)
+      : params(given),
+        threads(threads),
+        row_parts(parts_for(given.grid.rows, 16 * given.slots * divide_up(given.hidden, kLanes), threads)),
+        factored(false) {}
+
   int parts() const { return row_parts * key_parts; }
 
   // Rows are worked on in blocks, so that a tile of keys serves many rows while it is in the first-level

@@ -17,6 +17,7 @@ from ptr_fast.verify.judge import Case, largest
 class _Draws(random.Random):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
+        self.plain = 0.7  # the chance that a tensor is contiguous
         self.generator = torch.Generator().manual_seed(seed)
 
     def chance(self, probability: float) -> bool:
@@ -44,7 +45,7 @@ class _Draws(random.Random):
         )
 
     def strided(self, tensor: Tensor) -> Tensor:
-        if tensor.ndim == 0 or self.chance(0.7):
+        if tensor.ndim == 0 or self.chance(self.plain):
             return tensor
         dim = self.randrange(tensor.ndim)
         if self.chance(0.5):
@@ -57,6 +58,10 @@ def _attend_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) ->
     batch = [draw.size(4) for _ in range(draw.randrange(3))]
     steps = [] if draw.chance(0.3) else [draw.size(40)]
     keys, hidden, scale = draw.size(150), draw.size(150), draw.choice([1e-4, 0.03, 0.5, 1, 1, 1, 3, 8, 100])
+    # A graph network's shapes, which have a kernel of their own: many queries, narrow heads, a few candidates.
+    narrow = seed % 4 == 3 and function in (ops.additive_scores, ops.additive_attention)
+    if narrow:
+        steps, hidden, draw.plain = [draw.randrange(8, 100)], draw.size(32), 0.95
     rows, slots = batch + steps, keys
     heads = batch[-1:] if draw.chance(0.3) else []
     arguments: dict[str, Any] = {
@@ -64,10 +69,10 @@ def _attend_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) ->
         "key": draw.floats([*draw.broadcast(batch, 0.3), keys, hidden], dtype, scale),
         "v": draw.floats([*heads, hidden], dtype, max(hidden, 1) ** -0.5),
     }
-    if draw.chance(0.3):
-        slots = draw.size(12)
+    if draw.chance(0.3) or narrow:
+        slots = draw.size(32 if narrow else 12)
         arguments["candidates"] = draw.integers(-1, keys, [*draw.broadcast(rows), slots])
-    if draw.chance(0.3):
+    if draw.chance(0.7 if narrow else 0.3):
         count = draw.size(20)
         arguments["features"] = draw.floats([*draw.broadcast(rows), slots, count], dtype, scale)
         arguments["feature_weight"] = draw.floats(
@@ -76,10 +81,12 @@ def _attend_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) ->
     if function is not ops.additive_scores:
         arguments |= {"mask": draw.mask([*rows, slots]), "clip": draw.choice([None, None, 3.0])}
         arguments["temperature"] = draw.choice([1.0, 1.0, 0.7, 2.5])
-        if draw.chance(0.3):
+        if draw.chance(0.3) and not narrow:
             arguments["bias"] = draw.floats(draw.broadcast([*rows, slots]), dtype)
     if function is ops.additive_attention:
-        arguments["value"] = draw.floats([*draw.broadcast(batch), keys, draw.size(90)], dtype)
+        arguments["value"] = draw.floats(
+            [*draw.broadcast(batch), keys, draw.size(32 if narrow else 90)], dtype
+        )
         arguments["need_weights"] = draw.chance(0.5)
     if function is ops.pointer_cross_entropy:
         arguments |= {
@@ -98,7 +105,7 @@ def _attend_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) ->
             return score_error
         return (2 * gain * score_error + 1e-6) * max(largest(exact), 1)
 
-    frozen = {name for name in arguments if draw.chance(0.15)}
+    frozen = {name for name in arguments if draw.chance(0.15) or (narrow and name == "features")}
     return Case(function, arguments, tolerance, scale > 1 or "temperature" in arguments, frozen)
 
 

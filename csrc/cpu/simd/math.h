@@ -31,16 +31,19 @@ PTR_FAST_INLINE Vec log(Vec x) {
   return x == x ? __builtin_convertvector(exponent, Vec) * kLn2 + s * series : x;
 }
 
-// m / (m + 2) with m = e^{2x} - 1, which keeps its relative accuracy near 0 and reaches exactly ±1.
-PTR_FAST_INLINE Vec tanh(Vec x) {
+// e^{2x} - 1, with x held within ±10.
+PTR_FAST_INLINE Vec expm1_of_twice(Vec x) {
   x = at_most(at_least(x, splat(-10.0f)), splat(10.0f));
   const Vec rounded = x * (2 * kLog2e) + kRounder, scale = power_of_two(rounded);
   const Vec r = x - (rounded - kRounder) * (kLn2 / 2);
   // (e^{2r} - 1) / r for |r| <= ln(2) / 4
   const Vec p = (((0.26666626f * r + 0.6700018f) * r + 1.3333548f) * r + 1.9999751f) * r + 2.0f;
-  const Vec m = (scale * r) * p + (scale - 1.0f);
-  return quotient(m, m + 2.0f);
+  return (scale * r) * p + (scale - 1.0f);
 }
+
+// m / (m + 2) with m = e^{2x} - 1, which keeps its relative accuracy near 0 and reaches exactly ±1.
+PTR_FAST_INLINE Vec tanh_given(Vec m) { return quotient(m, m + 2.0f); }
+PTR_FAST_INLINE Vec tanh(Vec x) { return tanh_given(expm1_of_twice(x)); }
 
 PTR_FAST_INLINE Vec sigmoid(Vec x) { return 0.5f * tanh(0.5f * x) + 0.5f; }
 
