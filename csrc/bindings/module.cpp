@@ -1,6 +1,7 @@
 #include <pybind11/pybind11.h>
 
 void bind_tsp(pybind11::module_& parent);
+void bind_rounds(pybind11::module_& parent);
 
 namespace ptr_fast::bindings {
 void bind_instruction_sets(pybind11::module_& module);
@@ -19,4 +20,5 @@ PYBIND11_MODULE(_C, module) {
   bind_search(module);
   bind_cuda(module);
   bind_tsp(module);
+  bind_rounds(module);
 }

@@ -140,8 +140,10 @@ void bind_tsp(py::module_& parent) {
   py::class_<Monitor>(module, "Monitor")
       .def(py::init<>())
       .def("cancel", [](Monitor& monitor) { monitor.cancelled = true; })
-      .def_property_readonly("progress",
-                             [](const Monitor& monitor) { return 1e-9 * monitor.billionths_done; });
+      .def_property_readonly("cancelled", [](const Monitor& monitor) { return monitor.cancelled.load(); })
+      .def_property(
+          "progress", [](const Monitor& monitor) { return 1e-9 * monitor.billionths_done; },
+          [](Monitor& monitor, double done) { monitor.billionths_done = static_cast<int64_t>(1e9 * done); });
   // A matrix is borrowed, so it may not be a converted temporary.
   py::class_<Cities>(module, "Cities")
       .def(py::init(&make_cities), py::arg("metric"), py::arg("rounding"), py::arg("values").noconvert(),

@@ -1,7 +1,6 @@
 #include "tsp/greedy.h"
 
-#include <cstring>
-
+#include "tsp/fragments.h"
 #include "tsp/neighbours.h"
 
 namespace ptr_fast::tsp {
@@ -10,33 +9,6 @@ namespace {
 struct Edge {
   uint32_t key;
   int a, b;
-};
-
-// An unsigned key that sorts as the cost does.
-uint32_t sort_key(float cost) {
-  uint32_t bits;
-  std::memcpy(&bits, &cost, sizeof bits);
-  return bits >> 31 ? ~bits : bits | 1u << 31;
-}
-
-class Fragments {
- public:
-  explicit Fragments(int n) : links(n, {-1, -1}), far_end_(all_cities(n)) {}
-
-  bool is_end(int city) const { return links[city][1] < 0; }
-  bool try_join(int a, int b) {
-    if (!is_end(a) || !is_end(b) || far_end_[a] == b) return false;
-    join(links, a, b);
-    const int end_a = far_end_[a], end_b = far_end_[b];
-    far_end_[end_a] = end_b;
-    far_end_[end_b] = end_a;
-    return true;
-  }
-
-  Links links;
-
- private:
-  std::vector<int> far_end_;
 };
 
 }  // namespace

@@ -24,6 +24,8 @@ class Layout {
   // `lists` is [cities, width], in the caller's numbers, padded with negative ones.
   Candidates to_problem(const Problem& problem, const int64_t* lists, int width) const;
   Order to_caller(const Order& order) const;
+  // One of the cities at that place.
+  int to_caller(int place) const { return sorted_[firsts_[place]]; }
   // The caller's `order` from the start, or else the lowest city it can, towards the lower of its neighbours.
   Order oriented(Order order) const;
 

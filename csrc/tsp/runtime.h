@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <cstring>
 #include <future>
 #include <limits>
 #include <numeric>
@@ -83,6 +84,13 @@ void parallel_for(int count, int threads, const Task& task) {
   }
   work(0);
   for (auto& other : others) other.get();
+}
+
+// An unsigned key that sorts as the cost does.
+inline uint32_t sort_key(float cost) {
+  uint32_t bits;
+  std::memcpy(&bits, &cost, sizeof bits);
+  return bits >> 31 ? ~bits : bits | 1u << 31;
 }
 
 // A stable radix sort on the bits of the 32-bit member `key`, from `lowest_bit` up. It stops at the deadline.

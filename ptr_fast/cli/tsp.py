@@ -23,8 +23,12 @@ def add_parser(subparsers: Any) -> None:
     add("--start", metavar="CITY", help="the city that comes first, by its name or id (default ids: 1 to n)")
     add("--open", action="store_true", help="find a path that does not return to its start")
     add("--time-limit", type=float, metavar="S", help="seconds to search (default: a fixed amount of work)")
-    add("--no-polish", action="store_true", help="give the start tour as it is")
-    add("--model", metavar="CKPT", help="start from this PointerNet: a checkpoint, or the shipped 'tsp'")
+    add("--no-polish", action="store_true", help="give the network's own tour")
+    add(
+        "--model",
+        metavar="CKPT",
+        help="start from this network: a checkpoint, or the shipped 'tsp' or 'tsp-large'",
+    )
     add("--beam", type=int, metavar="K", help="the network's beam width (default: 128, or 1 with --model)")
     add("--initial-tour", metavar="F.tour", help="start from this tour")
     add("--seed", type=int, default=0, help="of the search and of --random (default: 0)")

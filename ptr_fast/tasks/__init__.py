@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 # The name on the command line, and the Task class in the module of that name.
 TASKS = {
     "tsp": "TravellingSalesman",
+    "tsp-large": "LargeTravellingSalesman",
 }
 
 

@@ -13,6 +13,7 @@ from ptr_fast.ops.checks import check_count
 from ptr_fast.ops.dispatch import usable_device
 from ptr_fast.tsp.display import map_positions
 from ptr_fast.tsp.instance import Instance, as_indices
+from ptr_fast.tsp.network import network_start, round_pointer_for
 from ptr_fast.tsp.pointer import pointer_tours
 from ptr_fast.tsp.reading import read
 from ptr_fast.tsp.search import run_watched
@@ -74,9 +75,10 @@ def solve(
         closed: False finds a path, which does not return to its start.
         time_limit: seconds for everything after reading. Without one the work is fixed, and a seed always
             gives the same tour.
-        polish: False returns the start tour as it is.
+        polish: False returns the start tour, which a RoundPointer improves while there is time.
         model: a PointerNet, or its checkpoint, whose shortest tour in a beam of width `beam` is the start.
             By default the shipped one, with a beam of 128, starts up to 100 cities, and greedy edges the rest.
+            Or a RoundPointer, such as "tsp-large", which is the default for larger instances without polish.
         device: where the network runs.
         fixed_edges: [m, 2] pairs of cities that the tour must join.
         initial_tour: [n] an order to start from.
@@ -102,9 +104,19 @@ def solve(
     if candidates is not None:
         candidates = as_indices(candidates, "candidates", len(instance), padded=True)
 
-    start_name, tour = _choose_start(instance, route, initial_tour, network, time_limit)
+    decoder = None if initial_tour is not None else round_pointer_for(instance, *network, polish, time_limit)
+    start_name, tour = (
+        ("", None) if decoder else _choose_start(instance, route, initial_tour, network, time_limit)
+    )
+    stages: list[Stage] = []
 
     def search(monitor: Any) -> Any:
+        nonlocal tour, candidates, stages
+        if decoder:
+            tour, favourites, stages = network_start(
+                instance, route, decoder, not polish, deadline, seed, monitor
+            )
+            candidates = favourites if candidates is None else candidates
         cities, edges, threads = instance.native_cities, instance.fixed_edges, torch.get_num_threads()
         seconds = deadline - time.monotonic() - _SECONDS_A_CITY_AFTER_SEARCH * len(instance)
         settings = (bool(polish), seconds, int(seed) % 2**64, threads, monitor)
@@ -113,7 +125,7 @@ def solve(
     (order, polished, ran_out_of_time), interrupted = run_watched(
         search, progress=progress, seconds=time_limit
     )
-    stages = [
+    stages = stages or [
         Stage("space-filling curve" if ran_out_of_time else start_name, instance.length(order, closed=closed))
     ]
     if len(polished):

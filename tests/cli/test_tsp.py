@@ -37,7 +37,7 @@ def test_random_cities_follow_the_seed(capsys):
     result = json.loads(capsys.readouterr().out)
     points = np.random.default_rng(3).random((150, 2))[result["order"]]
     assert result["length"] == pytest.approx(np.linalg.norm(points - np.roll(points, 1, 0), axis=1).sum())
-    assert (result["cities"], len(result["stages"])) == (150, 1) and result["seconds"] >= 0
+    assert (result["cities"], len(result["stages"])) == (150, 2) and result["seconds"] >= 0
 
 
 def test_ctrl_c_delivers_the_best_tour_so_far(stops, capsys, monkeypatch):

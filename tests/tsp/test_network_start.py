@@ -67,7 +67,7 @@ def test_what_a_network_cannot_do_is_refused(untrained, arguments, message):
         (100, {}, "pointer network, beam 128"),
         (10, {"beam": 4}, "pointer network, beam 4"),
         (101, {"model": "tsp"}, "pointer network, beam 1"),
-        (101, {}, "greedy edges"),
+        (101, {}, "network"),
         (10, {"fixed_edges": [(0, 1)]}, "greedy edges"),
     ],
 )

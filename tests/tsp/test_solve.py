@@ -133,8 +133,8 @@ def test_stages_and_no_polish():
     points = uniform(300)
     rough, polished = tsp.solve(points, polish=False), tsp.solve(points)
     assert [stage.name for stage in polished.stages] == ["greedy edges", "polish"]
-    assert rough.stages == polished.stages[:1]
-    assert polished.length < 0.95 * rough.length
+    assert "polish" not in [stage.name for stage in rough.stages]
+    assert polished.length <= rough.length < 0.95 * polished.stages[0].length
 
 
 def test_a_given_tour_and_candidates():
