@@ -41,7 +41,7 @@ def test_random_cities_follow_the_seed(capsys):
 
 
 def test_ctrl_c_delivers_the_best_tour_so_far(stops, capsys, monkeypatch):
-    monkeypatch.setattr(search, "wait", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(search, "wait", lambda *_, **__: signal.default_int_handler(signal.SIGINT, None))
     assert main(["tsp", "--random", "50000", "--time-limit", "3600", "--out", "best.tour", "--json"]) == 130
     result = json.loads(capsys.readouterr().out)
     assert tsp.read_tour("best.tour").tolist() == result["order"]
