@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(kWarp, kExtras ? 12 : 16) spread_slots(const _
           const bool finite = fabsf(term) < kInf;
           if (key_numbers[j] < 0) return;
           unsigned long long* sum =
-              s.fixed.sums + (worker.group * p.keys + key_numbers[j]) * p.units + worker.unit;
+              s.fixed.sums + (int64_t{worker.group} * p.keys + key_numbers[j]) * p.units + worker.unit;
           if (s.fixed.measuring) {
             peak = larger(peak, finite ? magnitude_of(term) : 0);
           } else {

@@ -89,6 +89,13 @@ def test_additive_ops(gpu, function, shape):
     check(additive_case(function, **SHAPES[shape]), gpu)
 
 
+@pytest.mark.parametrize("empty", ["keys", "hidden"])
+@pytest.mark.parametrize("shape", ["tiles with heads", "features", "candidates"])
+@pytest.mark.parametrize("function", ADDITIVE)
+def test_empty_tensors_are_never_read(gpu, function, shape, empty):
+    check(additive_case(function, **SHAPES[shape] | {empty: 0}), gpu)
+
+
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 @pytest.mark.parametrize("shape", ["tiles", "ragged tiles", "one query", "candidates"])
 def test_half_types(gpu, shape, dtype):

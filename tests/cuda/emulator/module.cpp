@@ -1,4 +1,6 @@
 // The extension with two emulated devices, which Python sees as instruction sets.
+#include <sanitizer/asan_interface.h>
+
 #include <cstring>
 
 #include "bindings/launch.h"
@@ -44,6 +46,8 @@ PYBIND11_MODULE(_C, module) {
   using namespace ptr_fast::bindings;
   for (const auto bind : {bind_instruction_sets, bind_attend, bind_softmax, bind_search, bind_cuda})
     bind(module);
+  // Empty tensors point at host memory, which a real device cannot read.
+  __asan_poison_memory_region(Tensor(pybind11::module_::import("torch").attr("empty")(0)).data, 64);
   module.def("drop_barrier", [](const std::string& file, int line) {
     emulator::state.dropped_file = file, emulator::state.dropped_line = line;
   });
