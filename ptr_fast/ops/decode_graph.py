@@ -106,10 +106,9 @@ def _decode(network: "Network", width: int, temperature: float, uniforms: Tensor
     chosen_at = advance(items - 1, parent, token, item_gates, gates, memory, chosen_at)[2]
     scores = torch.stack(drawn).sum(0) if drawn else scores
 
-    # Items that were never chosen land in an extra column.
-    indices = positions.new_full((batch, width, items + 1), -1)
-    indices.scatter_(-1, chosen_at.long(), positions.expand(chosen_at.shape))
-    return torch.where((scores != -math.inf)[..., None], indices[..., :items], -1), scores
+    # Not a scatter: torch's deterministic one may copy from the host, which a graph cannot record.
+    steps, indices = chosen_at.sort()
+    return torch.where((steps < items) & (scores != -math.inf)[..., None], indices, -1), scores
 
 
 @dataclass
@@ -165,10 +164,10 @@ class GraphCache:
 
 
 def _record_cuda_graph(work: Callable[[], Results]) -> tuple[Callable[[], None], Results]:
+    work()  # cuBLAS sets itself up for each thread, and must not do so while recording
+    # On a stream that has not run yet, cuBLAS takes its workspace from the graph's own memory. Any other workspace
+    # may be freed under the graph, as torch.compile's "reduce-overhead" mode does.
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        work()  # cuBLAS sets itself up for each thread and stream, and must not do so while recording
     # Other threads, such as a DataLoader's, may go on using CUDA meanwhile.
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         results = work()

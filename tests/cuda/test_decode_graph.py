@@ -64,6 +64,32 @@ def test_cuda_decoding_never_waits():
         torch.cuda.set_sync_debug_mode("default")
 
 
+@needs_cuda
+def test_cuda_graphs_record_with_deterministic_algorithms():
+    decode_graph.release_decoding_graphs()
+    model, x = sharp_model("cuda"), torch.randn(4, 6, 2, device="cuda")
+    expected = model.decode(x)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        assert_close(model.decode(x), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert len(decode_graph._graphs._graphs) == 1
+
+
+@needs_cuda
+def test_cuda_ops_follow_the_current_stream_into_a_graph():
+    """A launch on any other stream would fail, or be missing from the replay."""
+    query, key, v = (torch.randn(shape, device="cuda") for shape in [(2, 9, 8), (2, 30, 8), (8,)])
+    graph, before = torch.cuda.CUDAGraph(), pf.additive_attention(query, key, key, v)[0]
+    with torch.cuda.graph(graph):
+        context, _ = pf.additive_attention(query, key, key, v)
+    query.normal_()
+    graph.replay()
+    assert torch.equal(context, pf.additive_attention(query, key, key, v)[0])
+    assert not torch.equal(context, before)
+
+
 class Recorder:
     """Like a CUDA graph, a replay reads and writes the very tensors of the recording."""
 
