@@ -27,6 +27,8 @@ class LSTM(nn.LSTM):
         """Every step's hidden state. `start` [B, H] is both the first hidden state and the first memory."""
         dtype = self.all_weights[0][0].dtype
         state = None if start is None else (start[None].to(dtype).contiguous(),) * 2
+        if x.is_cuda and torch.is_grad_enabled():
+            self.training = True  # cuDNN has no backward pass otherwise; without dropout nothing else changes
         # Under autocast, torch's LSTM fails on processors without bfloat16 instructions.
         with torch.autocast("cpu", enabled=False):
             return self(x.to(dtype), state)[0]

@@ -154,7 +154,8 @@ class PointerNet(nn.Module):
             log_probs = self.first_input[:0].sum().expand(target.shape[:2])
         else:
             # Ignored entries go to the end, where they cannot change what the decoder reads.
-            target = target.gather(-1, (target < 0).sort(dim=-1, stable=True).indices)
+            # Before torch 2.6, CUDA cannot sort bools.
+            target = target.gather(-1, (target < 0).byte().sort(dim=-1, stable=True).indices)
             log_probs = -self._teacher_forced(encoded, target, real, temperature, allowed).sum(-1)
         return log_probs if several else log_probs[:, 0]
 

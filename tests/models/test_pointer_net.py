@@ -75,6 +75,16 @@ def test_log_likelihood_and_its_gradients_match_plain_pytorch(model):
         assert_close(ours.grad.cpu().double(), theirs.grad, atol=2e-4, rtol=1e-3)
 
 
+def test_evaluation_mode_has_the_same_gradients(device):
+    model = make(CONFIGS[0]).to(device)
+    x, order = points(model, 1, 4), torch.randperm(4, device=device)[None]
+    grads = [
+        torch.autograd.grad(model.train(mode).loss(x, order), list(model.parameters()))
+        for mode in (True, False)
+    ]
+    assert_close(*grads)
+
+
 @pytest.mark.parametrize("allowed", [None, anything])
 def test_a_beam_as_wide_as_the_space_is_brute_force(model, allowed):
     x = points(model, 2, 5)
