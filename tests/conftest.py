@@ -3,6 +3,18 @@ import torch
 
 from ptr_fast.ops import dispatch
 
+# By default cuDNN's LSTM rounds its products to TF32's 11 bits, far coarser than the models are tested to.
+torch.backends.cudnn.allow_tf32 = False
+
+
+def pytest_runtest_teardown(item):
+    """A kernel's fault breaks CUDA for the whole process, so the run ends at the test that caused it."""
+    if torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError as error:
+            item.session.shouldfail = f"CUDA is unusable after {item.nodeid}: {error}"
+
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -23,17 +23,19 @@ test-emulated: $(VENV)/installed
 gpu-build:
 	card=$$($(PYTHON) -c 'import torch; print("%d.%d" % torch.cuda.get_device_capability())') && \
 		PTR_FAST_CUDA=1 TORCH_CUDA_ARCH_LIST=$$card cmake -S . -B build/gpu -G Ninja --log-level=WARNING -DCMAKE_LIBRARY_OUTPUT_DIRECTORY=$(CURDIR)/ptr_fast \
-		-DPython_EXECUTABLE=$$(command -v $(PYTHON)) -Dpybind11_DIR=$$($(PYTHON) -m pybind11 --cmakedir)
+		-DCMAKE_CUDA_FLAGS=-lineinfo -DPython_EXECUTABLE=$$(command -v $(PYTHON)) -Dpybind11_DIR=$$($(PYTHON) -m pybind11 --cmakedir)
 	cmake --build build/gpu --target _C
 
 gpu-test: gpu-build
-	$(PYTHON) -m pytest -k cuda $(KERNEL_TESTS)
+	$(PYTHON) -m pytest --tb=short -k cuda $(KERNEL_TESTS)
 
-# Without torch's cache, each tensor is an allocation of its own, whose bounds memcheck knows.
+# Without torch's cache, each tensor is an allocation of its own, whose bounds memcheck knows. A first
+# `import torch` can outlast the 10 seconds that the sanitizer waits by default.
 gpu-sanitize: gpu-build
 	for tool in memcheck racecheck; do \
 		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 --kernel-name kns=ptr_fast \
-			--report-api-errors no $(PYTHON) -m pytest -k cuda tests/cuda/test_kernels.py || exit 1; \
+			--report-api-errors no --launch-timeout 120 $(PYTHON) -m pytest --tb=short tests/cuda/test_kernels.py \
+			tests/cuda/test_decode_graph.py::test_fused_steps_match_the_plain_loop || exit 1; \
 	done
 
 gpu-bench: gpu-build
