@@ -114,7 +114,7 @@ def test_a_decoding_cut_short_still_gives_a_tour(shipped):
 
 
 def test_ctrl_c_delivers_a_tour(monkeypatch):
-    monkeypatch.setattr(search, "wait", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(search, "wait", lambda *_, **__: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(tsp.Interrupted) as caught:
         tsp.solve(uniform(20_000), polish=False, time_limit=3600)
     assert sorted(caught.value.tour.order) == list(range(20_000))
