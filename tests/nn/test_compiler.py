@@ -384,3 +384,15 @@ def test_inductor_compiles_what_does_not_match():
 def test_importing_the_package_loads_no_compiler():
     check = "import sys, ptr_fast; assert not {'torch._dynamo', 'sympy'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_a_concatenation_of_mixed_dtypes():
+    def scores(q1, k, joint, v):
+        joined = torch.cat([q1.bfloat16()[:, None].expand(-1, S, -1), k], -1)
+        return functional.linear(joined, joint).tanh() @ v
+
+    arguments = inputs_of(scores)
+    with pf.nn.record_findings() as findings:
+        found = torch.compile(scores, backend="ptr_fast_eager")(*arguments)
+    assert [finding.rewritten for finding in findings] == [True]
+    torch.testing.assert_close(found, scores(*arguments), rtol=0, atol=2e-5)

@@ -252,6 +252,9 @@ class _Writer:
         lead = [shared] if shared else []
         left = self.arrange(x, [*lead, rows, inner], inner)
         right = self.arrange(weight, [*lead, inner, columns], inner)
+        if x.window or weight.window:  # the concatenation would have promoted its parts
+            dtype = torch.promote_types(example(x.node).dtype, example(weight.node).dtype)
+            left, right = self.method("to", left, dtype), self.method("to", right, dtype)
         return Operand(
             self.call(torch.matmul if inner else operator.mul, left, right), [*lead, rows, columns]
         )
