@@ -85,6 +85,9 @@ class Rl4coDecoder(Adapter):
             if not torch.is_grad_enabled():
                 return chosen
             eval_tours = chosen[0][1]
+            if not torch.compiler.is_compiling():
+                # Older releases of torch would reuse the weights cast above, which pass on no gradient.
+                torch.clear_autocast_cache()
         return self._follow(decoder_input, embedded_inputs, hidden, keys, eval_tours)
 
     def _is_standard(self: Any) -> bool:

@@ -35,7 +35,9 @@ class StoredKeys:
             keys = getattr(layer, name)
             return None if keys is None else self.summed(keys)
         keys, steps, factors = private
-        if steps == 1:  # not sooner: some searches project the keys anew for every step
+        # Some searches project the keys anew for every step, so they wait for a second one. Training cannot:
+        # a checkpointed step must save the same tensors when it runs again.
+        if factors[0] is None and steps <= 1 and (steps == 1 or torch.is_grad_enabled()):
             factors = factors_of(keys)
         self._private = (keys, steps + 1, factors)
         return self.summed(keys, factors)

@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
+from torch.utils.checkpoint import checkpoint
 
 import ptr_fast as pf
 
@@ -378,3 +379,20 @@ def test_location_hosts_keep_nothing_as_wide_as_the_keys_for_each_step(name, sav
         return saved_bytes(lambda: [layer(*given) for _ in range(steps)])
 
     assert 0 < (kept(6) - kept(1)) / 5 <= 4 * B * keys * 3
+
+
+def test_steps_over_stored_keys_can_be_checkpointed(agree):
+    layer = host("joeynmt.attention").BahdanauAttention(H, E, H)
+    mask = (torch.arange(S) < LENGTHS[:, None])[:, None]
+
+    def run(m, queries, keys):
+        m.compute_proj_keys(keys)
+        return [checkpoint(m, query, mask, keys, use_reentrant=False) for query in queries]
+
+    arguments = [torch.randn(STEPS, B, 1, H), torch.randn(B, S, E)]
+    agree(run, lambda m, q, k: without_state(plain_steps)(m, q, k, mask), arguments, layer, fused(layer))
+
+
+def plain_steps(layer, queries, keys, mask):
+    layer.compute_proj_keys(keys)
+    return [layer(query, mask, keys) for query in queries]
