@@ -42,6 +42,8 @@ class Rows:
     header: Sequence[str] | None
     cells: Sequence[Sequence[str]]
     delimiter: str
+    encoding: str  # Excel needs its byte order mark back to show accented names
+    is_xy: bool  # whether the header calls the coordinates x and y
 
 
 class Instance:
@@ -100,6 +102,10 @@ class Instance:
         self.fixed_edges = self.fixed_edges.reshape(-1, 2)
         self.ids = np.arange(1, len(self) + 1) if ids is None else ids
         self.name, self.names, self.rows = name, names, rows
+        if self.metric == "haversine" and rows is not None and rows.is_xy:
+            raise ValueError(
+                "either of x and y could be the latitude: name the columns latitude and longitude"
+            )
 
     def __len__(self) -> int:
         return self._size

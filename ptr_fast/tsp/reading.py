@@ -1,5 +1,6 @@
 """Opens a file of cities, whatever its format."""
 
+import codecs
 import gzip
 import io
 import os
@@ -24,7 +25,9 @@ def read(path: str | os.PathLike[str]) -> Instance:
         if content.startswith(b"\x93NUMPY"):
             return _parse_npy(content, name)
         text = _as_text(content)
-        return tsplib.parse_instance(text, name) if tsplib.is_tsplib(text) else table.parse(text, name)
+        if tsplib.is_tsplib(text):
+            return tsplib.parse_instance(text, name)
+        return table.parse(text, name, "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8")
 
 
 def read_tour(path: str | os.PathLike[str], instance: Instance | None = None) -> np.ndarray:

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,11 +13,13 @@ from ptr_fast.tsp.instance import Instance, Rows, check_size
 
 _SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[-+−]?((\d[\d.,'\u00a0\u202f]*\d|\d|[.,]\d+)\.?(e[-+]?\d+)?|nan|inf|infinity)", re.I)
-_UNIT = re.compile(r"|-|\(\D*\)|\[\D*\]|°[NE]?|deg(rees)?(_north|_east)?|[kcm]?m|ft|mi|px", re.I)
+_UNIT = re.compile(r"|:?-+:?|\(\D*\)|\[\D*\]|°[NE]?|deg(rees)?(_north|_east)?|[kcm]?m|ft|mi|px", re.I)
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")  # stopLat, GPSLatitude
 _NO_CITIES = "found no cities: expected TSPLIB, or rows with two coordinates each"
+_UNCLEAR_MARK = "could have a decimal or a thousands mark: use decimal points, and no thousands marks"
 _COORDINATE_NAMES = {
-    "latitude": {"lat", "latitude"},
-    "longitude": {"lon", "lng", "long", "longitude"},
+    "latitude": {"lat", "latitude", "latitud", "latitudine"},
+    "longitude": {"lon", "lng", "long", "longitude", "longitud", "longitudine"},
     "x": {"x", "xcoord", "easting"},
     "y": {"y", "ycoord", "northing"},
     "z": {"z", "zcoord"},
@@ -41,17 +43,28 @@ class _Table:
         return _columns_named(self.header or (), names)
 
     def numbers(self, column: int) -> np.ndarray:
-        cells = self.cells(column)
+        return self.block([column])[:, 0]
+
+    def block(self, columns: list[int]) -> np.ndarray:
+        """The numbers [rows, columns]. One spelling must explain them all: "1.200" beside "3,5" is 1200."""
+        cells = [cell for column in columns for cell in self.cells(column)]
+
+        def error(index: int, cause: str) -> ValueError:
+            return self.error(index % len(self.rows), columns[index // len(self.rows)], cause)
+
         try:
             values = np.array(cells, dtype=np.float64)
         except ValueError:
-            values = self._local_numbers(cells, column)
+            values = self._local_numbers(cells, error)
+        else:
+            if self.delimiter == ";" and (grouped := _first_grouped(cells)) is not None:
+                raise error(grouped, _UNCLEAR_MARK)
         if not np.isfinite(values).all():
-            raise self.error(int(np.isfinite(values).argmin()), column, "is not a finite number")
-        return values
+            raise error(int(np.isfinite(values).argmin()), "is not a finite number")
+        return values.reshape(len(columns), -1).T
 
-    def _local_numbers(self, cells: list[str], column: int) -> np.ndarray:
-        """Numbers with decimal commas or grouped digits. One spelling must explain the whole column."""
+    def _local_numbers(self, cells: list[str], error: Callable[[int, str], ValueError]) -> np.ndarray:
+        """Numbers with decimal commas or grouped digits."""
         cells = [cell.strip().replace("−", "-") for cell in cells]
         readings, misfits = {}, []
         for decimal, group in ((",", "."), (".", ",")):
@@ -64,10 +77,9 @@ class _Table:
             else:
                 misfits.append(misfit)
         if not readings:
-            raise self.error(max(misfits), column, "is not a number, or is spelt unlike those above it")
+            raise error(max(misfits), "is not a number, or is spelt unlike those before it")
         if len(readings) == 2 and self.delimiter != ";" and (differs := readings[","] != readings["."]).any():
-            cause = "could have a decimal or a thousands mark: use decimal points, and no thousands marks"
-            raise self.error(int(differs.argmax()), column, cause)
+            raise error(int(differs.argmax()), _UNCLEAR_MARK)
         return next(iter(readings.values()))
 
     def error(self, row: int, column: int, cause: str) -> ValueError:
@@ -76,9 +88,17 @@ class _Table:
         return ValueError(f"{where}: {cell[:40]!r} {cause}" if cell else f"{where}: a number is missing")
 
 
+def _first_grouped(cells: list[str]) -> int | None:
+    """Where "1.200" stands among the likes of "950". As a decimal it would be "1.2", or they "950.000"."""
+    if not all(re.fullmatch(r"\s*-?(\d{1,3}|[1-9]\d{0,2}\.\d{3})\s*", cell) for cell in cells):
+        return None
+    padded = (index for index, cell in enumerate(cells) if "." in cell and cell.rstrip().endswith("0"))
+    return None if all("." in cell for cell in cells) else next(padded, None)
+
+
 def _columns_named(header: Row, names: set[str]) -> list[int]:
     """Columns with one of `names` as their title or, failing that, as a word of it ("Lat (deg)")."""
-    titles = [re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()) for cell in header]
+    titles = [re.findall(r"[a-z]+", _WORD_START.sub(" ", cell).lower()) for cell in header]
     exact = [column for column, words in enumerate(titles) if "".join(words) in names]
     return exact or [column for column, words in enumerate(titles) if names.intersection(words)]
 
@@ -90,33 +110,49 @@ def is_matrix(array: np.ndarray) -> bool:
     return len(array) > 3 or bool((array == array.T).all() and (array.diagonal() == 0).all())
 
 
-def parse(text: str, name: str) -> Instance:
-    table, preamble = _split(text)
+def parse(text: str, name: str, encoding: str) -> Instance:
+    table, preamble, remarks = _split(text)
     check_size(len(table.rows))
     sample = table.rows[:_SAMPLE_ROWS]
     counts = Counter(column for row in sample for column, cell in enumerate(row) if _is_number(cell))
     numeric = sorted(column for column, count in counts.items() if 2 * count >= len(sample))
-    columns, metric = _named_columns(table)
-    may_be_matrix = not columns and len(numeric) - len(table.rows) in (0, 1)
-    if may_be_matrix:
-        matrix_columns = numeric[-len(table.rows) :]
-        matrix = np.column_stack([table.numbers(column) for column in matrix_columns])
+    matrix_columns = numeric[-len(table.rows) :] if len(numeric) - len(table.rows) in (0, 1) else []
+    # A matrix's header names cities, which may be called X, Y or Long Beach.
+    columns, metric = ([], "euclidean") if _is_surely_matrix(table, matrix_columns) else _named_columns(table)
+    if matrix_columns and not columns:
+        matrix = table.block(matrix_columns)
         if is_matrix(matrix) and (len(matrix) > 5 or not matrix.diagonal().any()):
             columns, metric = matrix_columns, "matrix"
-    columns = columns or _unnamed_columns(table, numeric)
+    is_xy = bool(columns) and metric == "euclidean"
+    if not columns:
+        _check_no_header_is_missed(table, preamble + remarks)
+        columns = _unnamed_columns(table, numeric)
     _check_nothing_is_lost(table, [] if metric == "matrix" else preamble, columns)
 
     if metric != "matrix" and _ends_in_total(table, columns):
         del table.rows[-1], table.lines[-1]
 
     ids, names = _labels(table, columns)
-    rows = Rows(table.header, table.rows, table.delimiter)
+    rows = Rows(table.header, table.rows, table.delimiter, encoding, is_xy)
     if metric == "matrix":
         return Instance(distances=matrix, name=name, ids=ids, names=names, rows=rows)
-    points = np.column_stack([table.numbers(column) for column in columns])
+    points = table.block(columns)
     if metric == "haversine" and (outside := np.abs(points[:, 0]) > 90).any():
         raise table.error(int(outside.argmax()), columns[0], "is not a latitude, which lies within ±90")
     return Instance(points, metric=metric, name=name, ids=ids, names=names, rows=rows)
+
+
+def _is_surely_matrix(table: _Table, columns: list[int]) -> bool:
+    """Whether a square of numbers has too many zeros on its diagonal, or too much symmetry, to be points."""
+    if len(columns) < 4 or any(len(row) <= columns[-1] for row in table.rows):
+        return False
+    diagonal = (row[column].strip() for row, column in zip(table.rows, columns, strict=True))
+    if not all(re.fullmatch(r"0([.,]0*)?", cell) for cell in diagonal):
+        return False
+    return len(columns) > 5 or all(
+        table.cells(column) == [row[other] for other in columns]
+        for row, column in zip(table.rows, columns, strict=True)
+    )
 
 
 def _is_number(cell: str) -> bool:
@@ -161,8 +197,8 @@ def _delimiter(lines: Sequence[str]) -> str:
     return best
 
 
-def _split(text: str) -> tuple[_Table, list[tuple[int, Row]]]:
-    """The table, and the numbered rows above its first city."""
+def _split(text: str) -> tuple[_Table, list[tuple[int, Row]], list[tuple[int, Row]]]:
+    """The table, then the numbered rows and the words of the comments above its first city."""
     lines = text.split("\n")
     delimiter = _delimiter(lines)
     remarks = {number: line[2:] for number, line in enumerate(lines, 1) if line.startswith(("# ", "```"))}
@@ -179,13 +215,19 @@ def _split(text: str) -> tuple[_Table, list[tuple[int, Row]]]:
     if all(_UNIT.fullmatch(cell.strip()) for cell in body[0][1]):
         del body[0]
     header = preamble[-1][1] if preamble and len(preamble[-1][1]) > 1 else None
-    if header is None and (remark := remarks.get(body[0][0] - 1)):
+    above = [(line, _words(remark)) for line, remark in remarks.items() if line < body[0][0]]
+    if header is None:
         # NumPy's savetxt writes its header as a comment.
-        words = tuple(re.split(r"\s*[\t;|,]\s*|\s+", remark.strip()))
-        header = words if len(words) == len(body[0][1]) and _names_axes(words) else None
+        fitting = (words for _, words in reversed(above) if len(words) == len(body[0][1]))
+        header = next(filter(_names_axes, fitting), None)
     if header is not None and len(header) < sum(map(_is_number, body[0][1])):
         header = None
-    return _Table(header, [row for _, row in body], [line for line, _ in body], delimiter), preamble
+    return _Table(header, [row for _, row in body], [line for line, _ in body], delimiter), preamble, above
+
+
+def _words(text: str) -> Row:
+    """The titles in a line with any separator. A unit in brackets stays with its title."""
+    return tuple(re.split(r"\s*[\t;|,]\s*|\s+(?![\s(\[])", text.strip()))
 
 
 def _names_axes(row: Row) -> bool:
@@ -194,14 +236,20 @@ def _names_axes(row: Row) -> bool:
 
 def _ends_in_total(table: _Table, columns: list[int]) -> bool:
     """Whether the last row is a spreadsheet's total, not a stop that happens to be called so."""
-    if not any(cell.strip().lower() in ("total", "totals", "grand total", "sum") for cell in table.rows[-1]):
+    last = [cell.strip().lower() for cell in table.rows[-1]]
+    if len(table.rows) < 2 or {"total", "totals", "grand total", "sum"}.isdisjoint(last):
         return False
-    sums = [(values[:-1].sum(), values[-1]) for values in map(table.numbers, columns)]
-    return len(table.rows) > 1 and all(np.isclose(total, last, rtol=1e-3) for total, last in sums)
+    if not any(_is_number(last[column]) for column in columns if column < len(last)):
+        return True
+    values = table.block(columns)
+    return np.allclose(values[:-1].sum(axis=0), values[-1], rtol=1e-3)
 
 
 def _is_heading(row: Row, delimiter: str) -> bool:
-    """Whether a row numbers the columns under an empty corner, as pandas does."""
+    """Whether a row with numbers is a header: "x,y,2023,2024", or pandas's count under an empty corner."""
+    titles = {cell.strip().lower() for cell in row}
+    if sum(not titles.isdisjoint(names) for names in _COORDINATE_NAMES.values()) > 1:
+        return True
     counting = [[str(number + base) for number in range(len(row) - 1)] for base in (0, 1)]
     return delimiter != " " and row[0] == "" and list(row[1:]) in counting
 
@@ -245,6 +293,28 @@ def _unnamed_columns(table: _Table, numeric: list[int]) -> list[int]:
     )
 
 
+def _check_no_header_is_missed(table: _Table, above: list[tuple[int, Row]]) -> None:
+    """Refuses to take degrees for plane coordinates, or column numbers for a city."""
+    for line, row in above:
+        if all(_columns_named(row, _COORDINATE_NAMES[axis]) for axis in ("latitude", "longitude")):
+            raise ValueError(
+                f"line {line} names latitude and longitude, but does not fit the rows: "
+                "put a header above them, with a title for each column and the same separator"
+            )
+    first = table.rows[0]
+    if (
+        table.header is None
+        and table.delimiter != " "
+        and len(table.rows) > 3
+        and first == tuple(map(str, range(len(first))))
+        and all("." in cell or "e" in cell for row in table.rows[1:_SAMPLE_ROWS] for cell in row)
+    ):
+        raise ValueError(
+            f"line {table.lines[0]} could be a city, or the column numbers that pandas writes: "
+            "add a header such as x,y above it, or in its place"
+        )
+
+
 def _check_nothing_is_lost(table: _Table, preamble: list[tuple[int, Row]], columns: list[int]) -> None:
     """Refuses a damaged first city that would pass for a title, and rows whose cells have shifted."""
     has_header = table.header is not None and not any(map(_is_number, table.header))
@@ -273,9 +343,16 @@ def _whole_numbers(cells: list[str]) -> np.ndarray | None:
 def _labels(table: _Table, coordinates: list[int]) -> tuple[np.ndarray | None, list[str] | None]:
     """Ids from a column of distinct whole numbers, and names from a column of text."""
     first = table.rows[0]
-    others = [column for column in range(len(first)) if column not in coordinates and first[column].strip()]
+    others = [column for column in range(len(first)) if column not in coordinates]
     likely = table.columns_named({"name"}) + table.columns_named(_ID_NAMES) + [0]
     likely = [column for column in likely if column in others]
     ids = next((ids for column in likely if (ids := _whole_numbers(table.cells(column))) is not None), None)
-    texts = [column for column in likely + others if not _is_number(first[column])]
+    # A title such as "name" counts even where the first city has none, or is called "101".
+    titled = table.columns_named(_ID_NAMES)
+    texts = [
+        column
+        for column in likely + others
+        for row in table.rows[: _SAMPLE_ROWS if column in titled else 1]
+        if column < len(row) and row[column].strip() and not _is_number(row[column])
+    ]
     return ids, [cell.strip() for cell in table.cells(texts[0])] if texts else None

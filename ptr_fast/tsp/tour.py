@@ -61,9 +61,10 @@ class Tour:
     def write(self, path: str | os.PathLike[str]) -> None:
         """Writes TSPLIB's `.tour`, a `.csv` of the input's rows in visiting order, or `.json`."""
         suffix = checked_suffix(path, TOUR_SUFFIXES)
+        encoding = self.instance.rows.encoding if self.instance.rows and suffix == ".csv" else "utf-8"
         with (
             atomic_path(path) as draft,
-            draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+            draft.open("w", encoding=encoding, errors="surrogateescape", newline="") as file,
         ):
             if suffix == ".csv":
                 self._write_rows(file)

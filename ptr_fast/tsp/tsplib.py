@@ -8,7 +8,11 @@ import numpy as np
 
 from ptr_fast.tsp.instance import TSPLIB_METRICS, Instance, check_size
 
-_SIGNATURE = re.compile(r"^[ \t]*((TYPE|DIMENSION|EDGE_WEIGHT_TYPE)[ \t]*:|\w+_SECTION\b)", re.I | re.M)
+_SIGNATURE = re.compile(
+    r"^[ \t]*(TYPE[ \t]*:[ \t]*(A?TSP|TOUR|CVRP|HCP|SOP)\b|(DIMENSION|EDGE_WEIGHT_TYPE)[ \t]*:"
+    r"|(NODE_COORD|EDGE_WEIGHT|TOUR)_SECTION\b)",
+    re.I | re.M,
+)
 _KEYWORD_LINE = re.compile(r"\n[ \t]*([A-Za-z]\w*)[ \t]*:?([^\n]*)")
 _SECTIONS = ("NODE_COORD", "EDGE_WEIGHT", "DISPLAY_DATA", "FIXED_EDGES", "TOUR")
 

@@ -27,6 +27,10 @@ POINTS = [[1.5, 2.25], [-3, 4], [1200.5, 6]]
         "# y x\n2.25 1.5\n# 9 9\n4 -3\n6 1200.5\n",
         "My stops,,\n\nid,X (m),Y (m)\n,m,m\n7,1.5,2.25\n3,-3,4\n9,1200.5,6\nTotal,1199,12.25\n",
         'name,x,y\n"A, the\nfirst",1.5,2.25\nB,-3,4,\nC,1200.5,6\n',
+        "name,x,y,kg\nA,1.5,2.25,5\nB,-3,4,5\nC,1200.5,6,5\nTotal,,,15\n",
+        "Type: delivery\nroad_section,x,y\nA,1.5,2.25\nB,-3,4\nC,1200.5,6\n",
+        "name,x,y,2023,2024\nA,1.5,2.25,7,7\nB,-3,4,8,8\nC,1200.5,6,9,1\n",
+        "| x | y |\n|---|--:|\n| 1.5 | 2.25 |\n| -3 | 4 |\n| 1200.5 | 6 |\n",
         gzip.compress(b"1.5,2.25\n-3,4\n1200.5,6"),
     ],
 )
@@ -54,6 +58,10 @@ def test_spellings_of_one_table(saved, content):
         ("from_lat,from_lon,to_lat,to_lon\n1,2,3,4\n", "columns 1 and 3 could each be the latitude"),
         ("lat,lon\n10,20\n120,30\n", "line 3, column 1: '120' is not a latitude"),
         ("0 1 2 3\n1 0 4 5\n2 4 0 6\n3 5 7 0\n", "asymmetric"),
+        ("x;y\n950;1.200\n1.400;30\n", "line 3, column 1: .* decimal or a thousands mark"),
+        ("0,1\n0.3,0.4\n0.5,0.2\n0.7,0.1\n", "line 1 could be a city, or the column numbers"),
+        ('"lon" "lat"\n"1" 10 60\n"2" 11 61\n"3" 10 62\n', "line 1 names latitude and longitude"),
+        ("lat;lon\n60,10\n61,11\n62,10\n", "line 1 names latitude and longitude"),
         ("1,2\n3,4\n".encode("utf-16"), "UTF-16"),
     ],
 )
@@ -63,7 +71,17 @@ def test_doubtful_tables_are_refused(saved, content, message):
 
 
 @pytest.mark.parametrize(
-    "header", ["Longitude,Latitude", "lng,lat", "stopLon,stop_lat", "Long. (°),Lat. (°)"]
+    "header",
+    [
+        "Longitude,Latitude",
+        "lng,lat",
+        "stopLon,stop_lat",
+        "Long. (°),Lat. (°)",
+        "GPSLongitude,GPSLatitude",
+        "longitud,latitud",
+        "# Lon (deg), Lat (deg)",
+        "# lon lat\n# exported today\n",
+    ],
 )
 def test_latitude_and_longitude_mean_kilometres(saved, header):
     instance = tsp.read(saved(f"{header}\n179.5,0\n-179.5,0\n10,90\n"))
@@ -80,6 +98,8 @@ def test_three_dimensions(saved):
     [
         "0,1,2,7\n1,0,4,3\n2,4,0,5\n7,3,5,0\n",
         ",A,B,C,D\nA,0,1,2,7\nB,1,0,4,3\nC,2,4,0,5\nD,7,3,5,0\n",
+        ",W,X,Y,Z\nW,0,1,2,7\nX,1,0,4,3\nY,2,4,0,5\nZ,7,3,5,0\n",
+        "Reno,Long Beach,Napa,Yuma\n0,1,2,7\n1,0,4,3\n2,4,0,5\n7,3,5,0\n",
         ",1,2,3,4\n1,0,1,2,7\n2,1,0,4,3\n3,2,4,0,5\n4,7,3,5,0\n",
     ],
 )
@@ -104,3 +124,24 @@ def test_repeated_points_in_a_real_outline(shared):
     tour = tsp.solve(shared / "points" / "points.csv")
     assert sorted(tour.order) == list(range(32))
     assert tour.length == pytest.approx(tsp.solve(np.unique(tour.instance.points, axis=0)).length)
+
+
+def test_a_decimal_comma_in_one_column_explains_the_points_in_another(saved):
+    assert tsp.read(saved("x;y\n950;1,5\n1.234;2\n")).points.tolist() == [[950, 1.5], [1234, 2]]
+
+
+@pytest.mark.parametrize("first", ["101", ""])
+def test_names_do_not_depend_on_the_first_one(saved, first):
+    assert tsp.read(saved(f"name,x,y\n{first},1,2\nDepot,3,4\n")).names == [first, "Depot"]
+
+
+def test_x_is_not_taken_for_the_latitude(saved):
+    with pytest.raises(ValueError, match="name the columns latitude and longitude"):
+        tsp.solve(saved("X,Y\n10,60\n20,60\n"), metric="haversine")
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_the_rows_go_back_with_the_mark_they_came_with(saved, tmp_path, mark):
+    content = f"{mark}name,x,y\nKöln,1,2\n"
+    tsp.solve(saved(content)).write(tmp_path / "route.csv")
+    assert (tmp_path / "route.csv").read_bytes() == content.encode()
