@@ -145,3 +145,26 @@ def test_the_rows_go_back_with_the_mark_they_came_with(saved, tmp_path, mark):
     content = f"{mark}name,x,y\nKöln,1,2\n"
     tsp.solve(saved(content)).write(tmp_path / "route.csv")
     assert (tmp_path / "route.csv").read_bytes() == content.encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("0,1,2,3\n1,0,50,70\n2,50,0,40\n3,70,40,0\n", "line 1 could be labels or distances"),
+        (",1,2\nB,3,4\nC,5,9\nD,7,1\n", "line 1 could be a header or a city"),
+        ("stop,east,north\nDepot,,\nB,3,4\nC,5,9\nD,7,1\n", "line 2: the coordinates are missing"),
+        ("stop name x y kg\nA 1 2 30\nB 3 4 50\n", "line 1 has more titles"),
+    ],
+)
+def test_what_could_drop_add_or_shift_a_city_is_refused(saved, content, message):
+    with pytest.raises(ValueError, match=message):
+        tsp.read(saved(content))
+
+
+def test_cities_on_a_line_are_still_a_matrix(saved):
+    assert len(tsp.read(saved("0,1,2,3\n1,0,1,2\n2,1,0,1\n3,2,1,0\n"))) == 4
+
+
+def test_hemispheres_and_z_order(saved):
+    assert tsp.read(saved("lat,NS,lon,EW\n10,N,20,W\n30,s,40,E\n")).points.tolist() == [[10, -20], [-30, 40]]
+    assert tsp.read(saved("x,y,Z-order\n1,2,7\n3,4,8\n")).points.tolist() == [[1, 2], [3, 4]]
