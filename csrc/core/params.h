@@ -48,7 +48,9 @@ struct AttendParams {
   Operand grad_query, grad_features, grad_bias;  // never broadcast
   Operand grad_key, grad_value;                  // one [keys, units] block per group
   Operand grad_v, grad_feature_weight;           // contiguous, in the shapes of v and feature_weight
-  bool add_to_grad_key, add_to_grad_value;       // they hold sums to go on with, rather than garbage
+  // Whether they hold sums to go on with, rather than garbage. The two may be one buffer; the keys then start
+  // it.
+  bool add_to_grad_key, add_to_grad_value;
 };
 
 // key_exp = e^{2·key} and key_peak = max |key| over the units, or inf if one is not finite. Both are float32.
