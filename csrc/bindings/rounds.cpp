@@ -95,10 +95,10 @@ Array<int64_t> order(const NetworkTour& tour) {
   return array;
 }
 
-Array<int64_t> favourites(const NetworkTour& tour) {
-  Array<int64_t> lists({tour.city_count(), NetworkTour::kFavourites});
+Array<int64_t> candidates(const NetworkTour& tour, int threads) {
+  Array<int64_t> lists({tour.city_count(), NetworkTour::kCandidatesForPolish});
   std::fill_n(lists.mutable_data(), lists.size(), -1);
-  tour.write_favourites(lists.mutable_data());
+  tour.write_candidates(lists.mutable_data(), threads);
   return lists;
 }
 
@@ -124,7 +124,7 @@ void bind_rounds(py::module_& parent) {
       .def("next_regions", &NetworkTour::next_regions)
       .def("take_regions", &NetworkTour::take_regions)
       .def("order", &order)
-      .def("favourites", &favourites);
+      .def("candidates", &candidates);
   module.def("lesson", &lesson);
   module.def("describe", &describe);
   module.def("commit", &commit);

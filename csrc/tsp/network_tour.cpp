@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "tsp/greedy.h"
+#include "tsp/neighbours.h"
 #include "tsp/recombine.h"
 
 namespace ptr_fast::tsp {
@@ -209,10 +210,18 @@ bool NetworkTour::take_regions() {
   return gained;
 }
 
-void NetworkTour::write_favourites(int64_t* lists) const {
+// The network seldom likes a long edge, yet some must join the clusters: quadrant neighbours supply those.
+void NetworkTour::write_candidates(int64_t* lists, int threads) const {
+  const Candidates near = with_ways_back(problem_, find_neighbours(problem_, 6, threads), 2, {});
   for (int city = 0; city < problem_.size(); ++city) {
-    for (int i = 0; i < kFavourites && favourites_[city][i].city >= 0; ++i)
-      lists[size_t(layout_.to_caller(city)) * kFavourites + i] = layout_.to_caller(favourites_[city][i].city);
+    if (city == problem_.gap) continue;
+    int64_t *list = lists + size_t(layout_.to_caller(city)) * kCandidatesForPolish, *end = list;
+    const auto add = [&](int to) {
+      if (to < 0 || to == problem_.gap || end == list + kCandidatesForPolish) return;
+      if (std::find(list, end, layout_.to_caller(to)) == end) *end++ = layout_.to_caller(to);
+    };
+    for (const Favourite& favourite : favourites_[city]) add(favourite.city);
+    for (const Candidate& candidate : near[city]) add(candidate.city);
   }
 }
 

@@ -11,7 +11,7 @@ namespace ptr_fast::tsp {
 
 class NetworkTour {
  public:
-  static constexpr int kFavourites = 6;
+  static constexpr int kFavourites = 6, kCandidatesForPolish = 12;
   using Decodings = std::vector<std::shared_ptr<Decoding>>;
 
   NetworkTour(const Cities& cities, Route route, uint64_t seed);
@@ -36,8 +36,8 @@ class NetworkTour {
 
   int city_count() const { return city_count_; }
   Order order() const { return layout_.to_caller(tour_); }
-  // Writes [cities, kFavourites] in the caller's numbers, into an array that is full of -1.
-  void write_favourites(int64_t* lists) const;
+  // Writes [cities, kCandidatesForPolish] in the caller's numbers, into an array that is full of -1.
+  void write_candidates(int64_t* lists, int threads) const;
 
  private:
   struct Favourite {

@@ -29,6 +29,8 @@ class _Pass(NamedTuple):
 # Quick decoding and more passes beat careful decoding at equal time.
 _SHARES = (0.5, 0.4)
 _REGION_SHARES, _REGION_SURE = (0.4,), 1.5
+# Each round has a fixed cost of a few milliseconds, so a very short limit calls for fewer.
+_HASTY_SHARES, _HASTY_SECONDS = (0.65,), 0.25
 _PASSES = (
     _Pass(100, 0.4, 200),
     _Pass(60, 0.6, 200),
@@ -51,7 +53,7 @@ _DEFAULT_CITIES = range(101, 2_000_001)
 
 class NetworkStart(NamedTuple):
     order: np.ndarray
-    favourites: np.ndarray | None  # [n, 6]: the cities that each one points at first, padded with -1
+    candidates: np.ndarray | None  # for the polish
     stages: list[Stage]
 
 
@@ -106,6 +108,8 @@ def network_start(
     stop = deadline - _SECONDS_A_CITY_TO_FINISH * len(instance)
     tour = native.rounds.NetworkTour(instance.native_cities, *route, instance.fixed_edges, int(seed) % 2**64)
     whole = tour.whole
+    is_hasty = deadline - time.monotonic() < _HASTY_SECONDS
+    shares, region_shares = (_HASTY_SHARES, _HASTY_SHARES) if is_hasty else (_SHARES, _REGION_SHARES)
 
     def check() -> None:
         if monitor.cancelled or time.monotonic() >= stop:
@@ -119,21 +123,26 @@ def network_start(
         return Stage(name, instance.length(tour.order(), closed=route[0]))
 
     with contextlib.suppress(_OutOfTime):
-        rounds.decode(model, [whole], _SHARES, math.inf, check_whole, tour.note_favourites)
+        rounds.decode(model, [whole], shares, math.inf, check_whole, tour.note_favourites)
     tour.take_whole(deadline - time.monotonic())
     if whole.open_count:
         return NetworkStart(tour.order(), None, [stage("network, cut short")])
     stages = [stage("network")]
     if again:
         with contextlib.suppress(_OutOfTime):
-            for passes in _decode_again(tour, model, len(instance), stop, check):
+            for passes in _decode_again(tour, model, region_shares, len(instance), stop, check):
                 monitor.progress = 0.5 + 0.5 * min(1, passes / _FIXED_PASSES)
         stages.append(stage("regions decoded again"))
-    return NetworkStart(tour.order(), None if again else tour.favourites(), stages)
+    return NetworkStart(tour.order(), None if again else tour.candidates(torch.get_num_threads()), stages)
 
 
 def _decode_again(
-    tour: Any, model: nn.Module, cities: int, stop: float, check: Callable[[], None]
+    tour: Any,
+    model: nn.Module,
+    shares: tuple[float, ...],
+    cities: int,
+    stop: float,
+    check: Callable[[], None],
 ) -> Iterator[int]:
     """Yields the number of passes done."""
     # Each batch of regions ends with a pass over the whole tour, so batches grow with it.
@@ -153,7 +162,7 @@ def _decode_again(
             if not decodings:
                 break
             rows = sum(decoding.open_count for decoding in decodings)
-            rounds.decode(model, decodings, _REGION_SHARES, _REGION_SURE, check)
+            rounds.decode(model, decodings, shares, _REGION_SURE, check)
             idle = 0 if tour.take_regions() else idle
             rows_a_second = rows / max(time.monotonic() - began, 1e-3)
         yield done

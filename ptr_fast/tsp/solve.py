@@ -113,10 +113,10 @@ def solve(
     def search(monitor: Any) -> Any:
         nonlocal tour, candidates, stages
         if decoder:
-            tour, favourites, stages = network_start(
+            tour, suggested, stages = network_start(
                 instance, route, decoder, not polish, deadline, seed, monitor
             )
-            candidates = favourites if candidates is None else candidates
+            candidates = suggested if candidates is None else candidates
         cities, edges, threads = instance.native_cities, instance.fixed_edges, torch.get_num_threads()
         seconds = deadline - time.monotonic() - _SECONDS_A_CITY_AFTER_SEARCH * len(instance)
         settings = (bool(polish), seconds, int(seed) % 2**64, threads, monitor)
