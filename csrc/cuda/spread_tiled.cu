@@ -93,7 +93,11 @@ __global__ void __launch_bounds__(kThreads, 4) spread_tiles(const __grid_constan
         for_elements<1>([&](int, int e) { in_use |= uint32_t{!is_skipped(w[e])} << (4 * i + e); });
       }
       const uint32_t traits = in_use ? query_traits[lane] | (key_traits & (in_use | in_use << 16)) : 0;
-      const bool fast = !__ballot_sync(kAllLanes, traits & 0xffff) && __ballot_sync(kAllLanes, traits >> 16);
+      // Queries that cancel their keys leave tiny terms too. The first pair's units are enough to rule that
+      // out.
+      const bool apart = !kTanh || fabsf(fmaf(my_unit(tamed_queries[0]), keys[0], 0.5f)) > 0.03f;
+      const bool fast = !__ballot_sync(kAllLanes, traits & 0xffff) &&
+                        __ballot_sync(kAllLanes, traits >> 16) && __ballot_sync(kAllLanes, apart);
 
       float tile_v_sum = 0;
       if (fast) {
