@@ -114,6 +114,11 @@ class Instance:
         return f"Instance(name={self.name!r}, cities={len(self)}, metric={self.metric!r})"
 
     @property
+    def is_planar(self) -> bool:
+        """Whether distances follow from two coordinates a city, as the networks need."""
+        return self.distances is None and self.points is not None and self.points.shape[1] == 2
+
+    @property
     def is_geographic(self) -> bool:
         """Whether `points` holds latitude and longitude."""
         return self.metric in ("haversine", "GEO")

@@ -70,14 +70,13 @@ def round_pointer_for(
     seconds: float | None,
 ) -> RoundPointer | None:
     """The network that should start this instance: `model` if it is one, and by default the shipped one if it pays."""
-    is_planar = instance.distances is None and instance.points is not None and instance.points.shape[1] == 2
     if model is None:
-        pays = is_planar and _pays(len(instance), polish, seconds)
+        pays = instance.is_planar and _pays(len(instance), polish, seconds)
         return _shipped(device or torch.device("cpu")) if pays else None
     model = model if isinstance(model, nn.Module) else load(model, device or "cpu")
     if not isinstance(model, RoundPointer):
         return None
-    if not is_planar:
+    if not instance.is_planar:
         raise ValueError("a RoundPointer needs cities with two coordinates each, and no matrix")
     if beam not in (None, 1):
         raise ValueError("a RoundPointer decodes in rounds, and has no beam")

@@ -168,8 +168,7 @@ def _choose_start(
 
 
 def _is_planar_and_free(instance: Instance) -> bool:
-    is_planar = instance.distances is None and instance.points is not None and instance.points.shape[1] == 2
-    return is_planar and not len(instance.fixed_edges)
+    return instance.is_planar and not len(instance.fixed_edges)
 
 
 def _network_start(
