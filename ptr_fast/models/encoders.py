@@ -1,37 +1,17 @@
 """Encoders for PointerNet. Each takes x [B, n, input_size] with zeroed padding, and a mask of the real items."""
 
-import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from ptr_fast.models.lstm import LSTM
 
 
 class Encoded(NamedTuple):
     items: Tensor  # [B, n, H]: what keys are made from
     summary: Tensor  # [B, H]: the decoder's first state
     decoder_inputs: Tensor  # [B, n, decoder_input_size]: what the decoder reads after choosing an item
-
-
-class LSTM(nn.LSTM):
-    """Reads its inputs directly: a linear embedding in front would only repeat its input weights."""
-
-    def __init__(self, input_size: int, hidden_size: int, layers: int = 1) -> None:
-        super().__init__(input_size, hidden_size, layers, batch_first=True)
-        # torch scales these by the hidden size, which leaves a few coordinates too faint to learn from.
-        bound = math.sqrt(3 / input_size)
-        nn.init.uniform_(self.get_parameter("weight_ih_l0"), -bound, bound)
-
-    def outputs(self, x: Tensor, start: Tensor | None = None) -> Tensor:
-        """Every step's hidden state. `start` [B, H] is both the first hidden state and the first memory."""
-        dtype = self.all_weights[0][0].dtype
-        state = None if start is None else (start[None].to(dtype).contiguous(),) * 2
-        if x.is_cuda and torch.is_grad_enabled():
-            self.training = True  # cuDNN has no backward pass otherwise; without dropout nothing else changes
-        # Under autocast, torch's LSTM fails on processors without bfloat16 instructions.
-        with torch.autocast("cpu", enabled=False):
-            return self(x.to(dtype), state)[0]
 
 
 class LSTMEncoder(nn.Module):

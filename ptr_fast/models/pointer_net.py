@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ptr_fast.models.encoders import LSTM, Encoded, LSTMEncoder, TransformerEncoder
+from ptr_fast.models.encoders import Encoded, LSTMEncoder, TransformerEncoder
+from ptr_fast.models.lstm import LSTM
 from ptr_fast.ops import additive_attention, checks, pointer_cross_entropy, prepare_keys
 from ptr_fast.ops import decode as decoding
 from ptr_fast.ops.attend import first_steps
