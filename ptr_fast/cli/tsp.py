@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -43,6 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
     from ptr_fast import tsp
+    from ptr_fast.files import check_destination
     from ptr_fast.tsp.display import check_drawable
     from ptr_fast.tsp.instance import check_size
     from ptr_fast.tsp.tour import PLOT_SUFFIXES, TOUR_SUFFIXES, checked_suffix
@@ -51,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     for path, suffixes in ((arguments.out, TOUR_SUFFIXES), (arguments.plot, PLOT_SUFFIXES)):
         if path is not None:
             checked_suffix(path, suffixes)
-            _check_destination(Path(path), arguments.file)
+            check_destination(path, arguments.file)
     if arguments.file is not None:
         instance = tsp.read(arguments.file)
     else:
@@ -79,16 +78,6 @@ def run(arguments: argparse.Namespace) -> None:
         _deliver(interruption.tour, arguments)
         raise
     _deliver(tour, arguments)
-
-
-def _check_destination(path: Path, source: str | None) -> None:
-    folder = path.resolve().parent
-    if not folder.is_dir():
-        raise ValueError(f"cannot write {path}: the folder {folder} does not exist")
-    if path.is_dir() or not os.access(folder, os.W_OK):
-        raise ValueError(f"cannot write {path}: it is a folder, or in one that is read-only")
-    if source is not None and path.exists() and path.samefile(source):
-        raise ValueError(f"cannot write {path}: it is the input file")
 
 
 def _find_city(instance: "Instance", label: str) -> int:

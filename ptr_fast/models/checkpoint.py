@@ -83,14 +83,17 @@ def _build(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> nn.Modul
     return model
 
 
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in _SHIPPED.glob("*.safetensors")}
+
+
 def _locate(path_or_name: str | os.PathLike[str]) -> Path:
-    shipped = {path.stem: path for path in _SHIPPED.glob("*.safetensors")}
-    if isinstance(path_or_name, str) and path_or_name in shipped:
-        return shipped[path_or_name]
+    if isinstance(path_or_name, str) and path_or_name in shipped():
+        return shipped()[path_or_name]
     path = Path(path_or_name)
     path = path / MODEL_FILE if path.is_dir() else path
     if not path.is_file():
         raise FileNotFoundError(
-            f"{path} does not exist, and is none of the shipped models: {', '.join(sorted(shipped))}"
+            f"{path} does not exist, and is none of the shipped models: {', '.join(sorted(shipped()))}"
         )
     return path

@@ -2,7 +2,7 @@
 
 import importlib
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ptr_fast.tasks.task import Task
@@ -14,13 +14,17 @@ TASKS = {
 }
 
 
-def task_named(name: str) -> "Task":
+def task_named(name: str, **options: Any) -> "Task":
+    return getattr(module_of(name), TASKS[name])(**options)
+
+
+def module_of(name: str) -> ModuleType:
     if name not in TASKS:
         raise ValueError(f"there is no task {name!r}; the tasks are: {', '.join(TASKS)}")
-    return getattr(__getattr__(name.replace("-", "_")), TASKS[name])()
+    return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
 
 
 def __getattr__(name: str) -> ModuleType:
     if name.replace("_", "-") in TASKS:
-        return importlib.import_module(f"{__name__}.{name}")
+        return module_of(name.replace("_", "-"))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

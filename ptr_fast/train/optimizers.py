@@ -1,11 +1,9 @@
-"""Muon for the weight matrices and AdamW for the rest."""
+"""Muon for the weight matrices and AdamW for the rest, embeddings included."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-WEIGHT_DECAY = 0.02
 
 
 class Muon(torch.optim.Optimizer):
@@ -14,8 +12,8 @@ class Muon(torch.optim.Optimizer):
     torch's own Muon works in bfloat16, which most processors multiply far more slowly than float32.
     """
 
-    def __init__(self, matrices: list[nn.Parameter], lr: float) -> None:
-        super().__init__(matrices, {"lr": lr, "momentum": 0.95})
+    def __init__(self, matrices: list[nn.Parameter], lr: float, weight_decay: float = 0.0) -> None:
+        super().__init__(matrices, {"lr": lr, "momentum": 0.95, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -30,7 +28,7 @@ class Muon(torch.optim.Optimizer):
             for shape, pairs in by_shape.items():
                 updates = _orthogonal(torch.stack([direction for _, direction in pairs]))
                 for (matrix, _), update in zip(pairs, updates, strict=True):
-                    matrix.mul_(1 - group["lr"] * WEIGHT_DECAY).sub_(
+                    matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
                         update, alpha=0.2 * group["lr"] * max(shape) ** 0.5
                     )
 
@@ -46,14 +44,18 @@ def _orthogonal(x: Tensor) -> Tensor:
     return x
 
 
-def optimizers_for(model: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:
+def optimizers_for(
+    model: nn.Module, learning_rate: float, weight_decay: float
+) -> list[torch.optim.Optimizer]:
+    tables = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag)}
+
     def is_matrix(parameter: Tensor) -> bool:
-        return parameter.ndim == 2 and min(parameter.shape) >= 16
+        return parameter.ndim == 2 and min(parameter.shape) >= 16 and parameter not in tables
 
     matrices = [p for p in model.parameters() if is_matrix(p)]
     others = [p for p in model.parameters() if not is_matrix(p)]
     adam = torch.optim.AdamW(others, learning_rate, betas=(0.9, 0.98), weight_decay=0, fused=True)
-    return [adam, Muon(matrices, learning_rate)] if matrices else [adam]
+    return [adam, Muon(matrices, learning_rate, weight_decay)] if matrices else [adam]
 
 
 def learning_rate_factor(step: int, done: float) -> float:

@@ -1,5 +1,6 @@
 """A run's state in one safetensors file, from which it goes on as if it had never stopped."""
 
+import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import torch
 from torch import nn
 
 from ptr_fast.models.checkpoint import read_file, write_file
+
+STATE_FILE = "state.safetensors"
 
 
 @dataclass
@@ -20,6 +23,10 @@ class Progress:
     seconds: float = 0.0
     best: float | None = None
     history: list[dict[str, float]] = field(default_factory=list)
+    loss_sum: float = 0.0  # since the last validation
+    options: dict[str, Any] = field(default_factory=dict)  # the task's
+    accumulate: int = 1
+    autocast: bool = False
 
     @property
     def done(self) -> float:
@@ -35,16 +42,44 @@ def save_state(
     for optimizer in optimizers:
         for parameter, state in optimizer.state.items():
             tensors |= {f"optimizer/{names[parameter]}/{key}": tensor for key, tensor in state.items()}
-    write_file(path, {"progress": asdict(progress)}, tensors)
+    write_file(path, {"progress": asdict(progress), "config": model.config}, tensors)
 
 
-def load_state(path: Path, task: str, model: nn.Module, optimizers: list[torch.optim.Optimizer]) -> Progress:
-    header, tensors = read_file(path)
+def state_in(folder: Path) -> Path:
+    if not (folder / STATE_FILE).exists():
+        raise FileNotFoundError(f"{folder} holds no run to resume")
+    return folder / STATE_FILE
+
+
+def stored_options(folder: Path, task: str) -> dict[str, Any]:
+    path = state_in(folder)
+    return _progress_in(read_file(path)[0], path, task).options
+
+
+def _progress_in(header: dict[str, Any], path: Path, task: str) -> Progress:
     if "progress" not in header:
         raise ValueError(f"{path} is not a training state")
     progress = Progress(**header["progress"])
     if progress.task != task:
         raise ValueError(f"{path.parent} holds a run of {progress.task}, not of {task}")
+    return progress
+
+
+def load_state(
+    path: Path, wanted: Progress, model: nn.Module, optimizers: list[torch.optim.Optimizer]
+) -> Progress:
+    """Refuses a run whose task, options or model differ from those `wanted`."""
+    header, tensors = read_file(path)
+    progress = _progress_in(header, path, wanted.task)
+    for name, value in progress.options.items():
+        if wanted.options.get(name, value) != value:
+            raise ValueError(f"{path.parent} holds a run with {name} {value!r}, not {wanted.options[name]!r}")
+    config = json.loads(json.dumps(model.config))
+    for name, value in header.get("config", {}).items():
+        if config.get(name) != value:
+            raise ValueError(
+                f"{path.parent} holds a model with another {name}; has the task or its data changed?"
+            )
 
     def under(prefix: str) -> dict[str, Any]:
         return {
