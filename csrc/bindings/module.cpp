@@ -8,6 +8,7 @@ void bind_instruction_sets(pybind11::module_& module);
 void bind_attend(pybind11::module_& module);
 void bind_softmax(pybind11::module_& module);
 void bind_search(pybind11::module_& module);
+void bind_lstm(pybind11::module_& module);
 void bind_cuda(pybind11::module_& module);
 }  // namespace ptr_fast::bindings
 
@@ -18,6 +19,7 @@ PYBIND11_MODULE(_C, module) {
   bind_attend(module);
   bind_softmax(module);
   bind_search(module);
+  bind_lstm(module);
   bind_cuda(module);
   bind_tsp(module);
   bind_rounds(module);

@@ -86,6 +86,26 @@ struct BeamStepParams {
   Operand new_scores, parent, token;  // [rows, width], contiguous
 };
 
+// One LSTM layer, whose second direction runs in reverse. Everything is contiguous float32. A record is a
+// position within its row's length; they are numbered row after row.
+struct LstmParams {
+  int64_t batch, steps, input_size, hidden, directions;
+  const float* x;          // [batch, steps, input_size]
+  const float* weight;     // [directions, 4·hidden, input_size + hidden], gates in torch's order
+  const float* bias;       // [directions, 4·hidden]
+  const int64_t* lengths;  // [batch], each in [0, steps]; absent when all are full
+  const float *first_hidden, *first_memory;  // [directions, batch, hidden]; absent for zeros
+  float *last_hidden, *last_memory;
+  float* out;    // [batch, steps, directions, hidden]
+  float* saved;  // [records, directions, 5·hidden]: gates and memory. Forward fills it if present.
+
+  // Backward only.
+  const float *grad_out, *grad_last_hidden, *grad_last_memory;  // absent for zeros
+  float *grad_first_hidden, *grad_first_memory;
+  float* grad_gates;  // [records, directions, 4·hidden]
+  float* factors;  // [records, directions, input_size + hidden + 1]: what multiplied the weight and the bias
+};
+
 // One attention layer of the decoder. Everything is contiguous float32.
 struct DecoderAttention {
   const float* weight;  // [hidden, hidden], applied to the query

@@ -4,6 +4,7 @@
 #include "cpu/distribution.h"
 #include "cpu/entry_points.h"
 #include "cpu/linear.h"
+#include "cpu/lstm_cell.h"
 #include "cpu/top_k.h"
 
 namespace ptr_fast::cpu::PTR_FAST_ISA {
@@ -141,15 +142,8 @@ class Decoder {
     const int64_t width = hidden_width_;
     net_.cell.apply(gates_, now_->state, state_width_, now_->count);
     for (int64_t row = 0; row < now_->count; ++row) {
-      float *hidden = hidden_of(*now_, row), *memory = hidden + width;
-      const float* gates = gates_ + row * net_.cell.width();
-      for (int64_t h = 0; h < width; h += kLanes) {
-        store(memory + h, sigmoid(load(gates + width + h)) * load(memory + h) +
-                              sigmoid(load(gates + h)) * tanh(load(gates + 2 * width + h)));
-      }
-      for (int64_t h = 0; h < width; h += kLanes) {
-        store(hidden + h, sigmoid(load(gates + 3 * width + h)) * tanh(load(memory + h)));
-      }
+      float* hidden = hidden_of(*now_, row);
+      advance_lstm_cell(hidden, hidden + width, gates_ + row * net_.cell.width(), width);
     }
   }
 

@@ -15,6 +15,8 @@ struct Kernels {
   void (*sample)(const SampleParams&, int threads);
   void (*beam_step)(const BeamStepParams&, int threads);
   void (*decode)(const DecodeParams&, int threads);
+  void (*lstm)(const LstmParams&, int threads);
+  void (*lstm_backward)(const LstmParams&, int threads);
 };
 
 // The tables that this processor can run, fastest first, ending in nullptr.

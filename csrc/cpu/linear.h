@@ -1,4 +1,4 @@
-// A dense layer for the few rows of a decoding step, where a BLAS call would spend its time packing the
+// A dense layer for the few rows of a recurrent step, where a BLAS call would spend its time packing the
 // weights.
 #pragma once
 
@@ -10,18 +10,33 @@ namespace ptr_fast::cpu::PTR_FAST_ISA {
 class Linear {
  public:
   static constexpr int kPanel = 2 * kLanes;
+  static constexpr int kTileRows = 6;
 
-  // `weight` is [blocks · outputs, inputs]. Each block of results starts on a whole vector, and is padded
-  // with zeros.
-  Linear(const float* weight, const float* bias, int64_t blocks, int64_t outputs, int64_t inputs)
-      : inputs_(inputs), width_(round_up(blocks * padded(outputs), kPanel)) {
-    packed_.zeroed(width_ * inputs + 1);
-    bias_.zeroed(width_ + 1);
+  Linear() = default;
+  Linear(const float* weight, const float* bias, int64_t blocks, int64_t outputs, int64_t inputs) {
+    pack(weight, inputs, bias, blocks, outputs, inputs);
+  }
+
+  // `weight` is [blocks · outputs, inputs], with rows `stride` apart; `bias` may be absent. Each block of
+  // results starts on a whole vector, and is padded with zeros.
+  void pack(const float* weight, int64_t stride, const float* bias, int64_t blocks, int64_t outputs,
+            int64_t inputs) {
+    reset(blocks * padded(outputs), inputs);
     for (int64_t o = 0; o < blocks * outputs; ++o) {
       const int64_t column = o / outputs * padded(outputs) + o % outputs;
       float* to = packed_ + column / kPanel * kPanel * inputs + column % kPanel;
-      for (int64_t i = 0; i < inputs; ++i) to[i * kPanel] = weight[o * inputs + i];
-      bias_[column] = bias[o];
+      for (int64_t i = 0; i < inputs; ++i) to[i * kPanel] = weight[o * stride + i];
+      if (bias) bias_[column] = bias[o];
+    }
+  }
+
+  // `weight` is [inputs, outputs], with rows `stride` apart.
+  void pack_transposed(const float* weight, int64_t stride, int64_t outputs, int64_t inputs) {
+    reset(outputs, inputs);
+    for (int64_t column = 0; column < outputs; column += kPanel) {
+      const int64_t count = smaller<int64_t>(kPanel, outputs - column);
+      for (int64_t i = 0; i < inputs; ++i)
+        copy(packed_ + column * inputs + i * kPanel, weight + i * stride + column, count);
     }
   }
 
@@ -30,47 +45,76 @@ class Linear {
   // out [rows, width()] = in [rows, inputs] · weightᵀ + bias. A row's result does not depend on the other
   // rows.
   void apply(float* out, const float* in, int64_t in_stride, int64_t rows) const {
-    if (rows == 1) return panels<1, 4>(out, in, in_stride, rows);
-    if (rows == 2) return panels<2, 2>(out, in, in_stride, rows);
-    panels<kTileRows, 1>(out, in, in_stride, rows);
+    multiply({out, width_, bias_, 0, in, in_stride, rows});
   }
 
-  static constexpr int kTileRows = 6;
+  // The same, but added to what `out` holds in place of the bias.
+  void add(float* out, int64_t out_stride, const float* in, int64_t in_stride, int64_t rows) const {
+    multiply({out, out_stride, out, out_stride, in, in_stride, rows});
+  }
 
  private:
+  struct Rows {
+    float* out;
+    int64_t out_stride;
+    const float* start;
+    int64_t start_stride;
+    const float* in;
+    int64_t in_stride, count;
+  };
+
+  void reset(int64_t columns, int64_t inputs) {
+    inputs_ = inputs, width_ = round_up(columns, kPanel);
+    packed_.zeroed(width_ * inputs + 1), bias_.zeroed(width_ + 1);
+  }
+
+  void multiply(const Rows& rows) const {
+    if (rows.count == 1) return panels<1, 4>(rows);
+    if (rows.count == 2) return panels<2, 2>(rows);
+    panels<kTileRows, 1>(rows);
+  }
+
   // A panel of weights stays in the first-level cache while every row passes by.
   template <int kRows, int kPanels>
-  void panels(float* out, const float* in, int64_t in_stride, int64_t rows) const {
+  void panels(const Rows& rows) const {
     int64_t column = 0;
-    for (; column + kPanels * kPanel <= width_; column += kPanels * kPanel) {
-      tiles<kRows, kPanels>(out, in, in_stride, rows, column);
-    }
-    for (; column < width_; column += kPanel) tiles<kRows, 1>(out, in, in_stride, rows, column);
+    for (; column + kPanels * kPanel <= width_; column += kPanels * kPanel)
+      tiles<kRows, kPanels>(rows, 0, column);
+    for (; column < width_; column += kPanel) tiles<kRows, 1>(rows, 0, column);
   }
 
   template <int kRows, int kPanels>
-  void tiles(float* out, const float* in, int64_t in_stride, int64_t rows, int64_t column) const {
-    const float* weights = packed_ + column * inputs_;
-    const int64_t inputs = inputs_, width = width_;
-    for (; rows >= kRows; rows -= kRows, in += kRows * in_stride, out += kRows * width) {
-      Vec sums[kRows][2 * kPanels];
-      for (int r = 0; r < kRows; ++r) {
-        for (int c = 0; c < 2 * kPanels; ++c) sums[r][c] = load(bias_ + column + c * kLanes);
-      }
-      multiply_tile(
-          sums, inputs, [&](int r, int64_t i) PTR_FAST_LAMBDA { return in[r * in_stride + i]; },
-          [&](int64_t i, int c)
-              PTR_FAST_LAMBDA { return load(weights + (c / 2 * inputs + i) * kPanel + c % 2 * kLanes); });
-      for (int r = 0; r < kRows; ++r) {
-        for (int c = 0; c < 2 * kPanels; ++c) store(out + r * width + column + c * kLanes, sums[r][c]);
-      }
-    }
+  void tiles(const Rows& rows, int64_t row, int64_t column) const {
+    // Fewer than four rows leave the multipliers waiting, so 8 go as 4 + 4 rather than 6 + 2.
+    const auto fits = [](int64_t left) {
+      return left == kRows || (left > kRows && (kRows <= 4 || left - kRows >= 4));
+    };
+    for (; fits(rows.count - row); row += kRows) tile<kRows, kPanels>(rows, row, column);
     if constexpr (kRows > 1) {
-      if (rows > 0) tiles<kRows - 1, kPanels>(out, in, in_stride, rows, column);
+      if (row < rows.count) tiles<kRows - 1, kPanels>(rows, row, column);
     }
   }
 
-  int64_t inputs_, width_;
+  template <int kRows, int kPanels>
+  PTR_FAST_INLINE void tile(const Rows& rows, int64_t row, int64_t column) const {
+    const int64_t inputs = inputs_, in_stride = rows.in_stride;
+    const float *weights = packed_ + column * inputs, *in = rows.in + row * in_stride;
+    const float* start = rows.start + row * rows.start_stride + column;
+    float* out = rows.out + row * rows.out_stride + column;
+    Vec sums[kRows][2 * kPanels];
+    for (int r = 0; r < kRows; ++r) {
+      for (int c = 0; c < 2 * kPanels; ++c) sums[r][c] = load(start + r * rows.start_stride + c * kLanes);
+    }
+    multiply_tile(
+        sums, inputs, [&](int r, int64_t i) PTR_FAST_LAMBDA { return in[r * in_stride + i]; },
+        [&](int64_t i, int c)
+            PTR_FAST_LAMBDA { return load(weights + (c / 2 * inputs + i) * kPanel + c % 2 * kLanes); });
+    for (int r = 0; r < kRows; ++r) {
+      for (int c = 0; c < 2 * kPanels; ++c) store(out + r * rows.out_stride + c * kLanes, sums[r][c]);
+    }
+  }
+
+  int64_t inputs_ = 0, width_ = 0;
   Buffer<float> packed_, bias_;
 };
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
+from ptr_fast.ops.lstm import check_inputs, count_steps, lstm
+
 
 class LSTM(nn.LSTM):
     """Reads its inputs directly: a linear embedding in front would only repeat its input weights."""
@@ -27,17 +29,37 @@ class LSTM(nn.LSTM):
     def run(
         self, x: Tensor, state: tuple[Tensor, Tensor] | None = None, *, lengths: Tensor | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        """As nn.LSTM's forward. Row b ends after lengths[b] steps, at least one, and has zero outputs from there."""
+        """As nn.LSTM's forward, but row b ends after lengths[b] steps and has zero outputs from there."""
+        weights, directions = self.all_weights, 1 + self.bidirectional
+        first = state or (None, None)
+        check_inputs(x, weights[0][0], (len(weights), self.hidden_size), *first, lengths)
+        if not x.is_cpu and x.numel() and not torch._C._are_functorch_transforms_active():
+            return self._run_in_torch(x, state, lengths)
+        last = []
+        for begin in range(0, len(weights), directions):
+            layer = slice(begin, begin + directions)
+            hidden, memory = (t if t is None else t[layer] for t in first)
+            x, hidden, memory = lstm(x, weights[layer], hidden, memory, lengths)
+            last.append((hidden, memory))
+        hiddens, memories = zip(*last, strict=True)
+        return x, (torch.cat(hiddens), torch.cat(memories))
+
+    def _run_in_torch(
+        self, x: Tensor, state: tuple[Tensor, Tensor] | None, lengths: Tensor | None
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         dtype = self.all_weights[0][0].dtype
         if state is not None:
             state = state[0].to(dtype).contiguous(), state[1].to(dtype).contiguous()
-        if x.is_cuda and torch.is_grad_enabled():
+        if torch.is_grad_enabled():
             self.training = True  # cuDNN has no backward pass otherwise; without dropout nothing else changes
-        # Under autocast, torch's LSTM fails on processors without bfloat16 instructions.
-        with torch.autocast("cpu", enabled=False):
-            if lengths is None:
-                return self(x.to(dtype), state)
-            packed = rnn.pack_padded_sequence(x.to(dtype), lengths.cpu(), True, enforce_sorted=False)
-            packed, state = self(packed, state)
-        assert state is not None
-        return rnn.pad_packed_sequence(packed, True, total_length=x.shape[1])[0], state
+        if lengths is None:
+            return self(x.to(dtype), state)
+        count_steps(x, lengths)
+        # Packing refuses an empty row, so that takes one step on zeros, which is then undone.
+        some = (lengths > 0).to(x.device)[:, None]
+        x = x.to(dtype).where(some[..., None], 0)
+        packed = rnn.pack_padded_sequence(x, lengths.cpu().clamp_min(1), True, enforce_sorted=False)
+        packed, last = self(packed, state)
+        out = rnn.pad_packed_sequence(packed, True, total_length=x.shape[1])[0]
+        hidden, memory = state or (0, 0)
+        return out.where(some[..., None], 0), (last[0].where(some, hidden), last[1].where(some, memory))

@@ -45,6 +45,33 @@ def beam_step(scores: Tensor, log_probs: Tensor, width: int) -> tuple[Tensor, Te
     )
 
 
+def lstm(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    hidden: Tensor | None,
+    memory: Tensor | None,
+    lengths: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """weight [D, 4H, I + H] and bias [D, 4H]. The second direction, if any, runs in reverse."""
+    (batch, steps, _), directions, size = x.shape, weight.shape[0], weight.shape[1] // 4
+    zeros = x.new_zeros(directions, batch, size)
+    hidden, memory = zeros if hidden is None else hidden, zeros if memory is None else memory
+    real = x.new_ones(batch, steps, 1, dtype=torch.bool)
+    if lengths is not None:
+        real = (torch.arange(steps, device=x.device) < lengths.to(x.device)[:, None])[..., None]
+    inputs, running = (torch.stack([t, t.flip(1)][:directions]).unbind(2) for t in (x.where(real, 0), real))
+    outputs = [zeros]  # so that no steps can be stacked too
+    with torch.autocast(x.device.type, enabled=False):
+        for read, runs in zip(inputs, running, strict=True):
+            i, f, g, o = torch.baddbmm(bias[:, None], torch.cat([read, hidden], 2), weight.mT).chunk(4, 2)
+            memory = torch.where(runs, f.sigmoid() * memory + i.sigmoid() * g.tanh(), memory)
+            hidden = torch.where(runs, o.sigmoid() * memory.tanh(), hidden)
+            outputs.append(hidden)
+        out = torch.stack(outputs, 2)[:, :, 1:]
+    return torch.cat([out[0], *out[1:].flip(2)], 2).where(real, 0), hidden, memory
+
+
 def attend(
     inputs: Inputs, options: Options, plan: Plan, survivors: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:

@@ -16,10 +16,11 @@ native = sys.modules["ptr_fast._C"] = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(native)
 
 if native.cuda_architectures() == "emulated":
-    from ptr_fast.ops import decode, decode_graph, dispatch
+    from ptr_fast.ops import decode, decode_graph, dispatch, lstm, reference
 
     dispatch.launch_site = lambda tensor: (0, 0, tensor, torch.uint8)
     decode.decode_natively = decode_graph.decode_in_fused_steps
+    lstm._lstm = lambda *given: reference.lstm(*given[:6])  # stands in for cuDNN
     os.environ.setdefault("PTR_FAST_CASES", "40")
 
     # Millions of CUDA threads each. `make gpu-test` runs them.

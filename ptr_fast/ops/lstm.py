@@ -1,0 +1,208 @@
+"""One LSTM layer on the CPU, for the models. The kernel does the steps, and torch's BLAS the large products."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ptr_fast._extension import native
+from ptr_fast.ops import checks, dispatch, reference
+
+Four = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+def lstm(
+    x: Tensor,
+    weights: Sequence[Sequence[Tensor]],
+    hidden: Tensor | None = None,
+    memory: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """x [B, T, I] -> outputs [B, T, D·H], and the last hidden state and memory, each [D, B, H] like the first.
+
+    `weights` holds nn.LSTM's four parameters for each of D directions; a second one runs in reverse. Row b has
+    lengths[b] steps: past them, x is not read and the outputs are zero.
+    """
+    dtype, size = weights[0][0].dtype, weights[0][1].shape[1]
+    check_inputs(x, weights[0][0], (len(weights), size), hidden, memory, lengths)
+    work = torch.promote_types(dtype, torch.float32)
+    weight = torch.stack([torch.cat([ih.to(work), hh.to(work)], 1) for ih, hh, _, _ in weights])
+    bias = torch.stack([ih.to(work) + hh for _, _, ih, hh in weights])
+    hidden, memory = (t if t is None else t.to(work) for t in (hidden, memory))
+    given = (x.to(work), weight, bias, hidden, memory)
+    if x.is_cpu and dispatch.has_kernels(weight):
+        save = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in given)
+        results = _lstm(*given, None if lengths is None else lengths.to("cpu", torch.int64), save)
+    else:
+        results = reference.lstm(*given, lengths)
+    return results[0].to(dtype), results[1].to(dtype), results[2].to(dtype)
+
+
+def check_inputs(
+    x: Tensor,
+    input_weight: Tensor,
+    state_sizes: tuple[int, int],
+    hidden: Tensor | None,
+    memory: Tensor | None,
+    lengths: Tensor | None,
+) -> None:
+    checks.check_floats("x", x)
+    checks.check_same_device("x", x, "the weights", input_weight)
+    if x.ndim != 3 or x.shape[2] != input_weight.shape[1]:
+        raise ValueError(f"x has shape {list(x.shape)}, but must be [B, T, {input_weight.shape[1]}]")
+    shape = [state_sizes[0], x.shape[0], state_sizes[1]]
+    for name, state in (("the first hidden state", hidden), ("the first memory", memory)):
+        if state is not None:
+            checks.check_same_device(name, state, "x", x)
+            if list(state.shape) != shape:
+                raise ValueError(f"{name} has shape {list(state.shape)}, but must be {shape}")
+    if lengths is not None:
+        checks.check_tensor("lengths", lengths)
+        checks.check_index_dtype("lengths", lengths.dtype)
+        if lengths.shape != x.shape[:1]:
+            raise ValueError(f"lengths has shape {list(lengths.shape)}, but must be [{x.shape[0]}]")
+
+
+def count_steps(x: Tensor, lengths: Tensor | None) -> int:
+    """The real positions of all rows. Raises unless the lengths fit x."""
+    if lengths is None or not (each := lengths.tolist()):
+        return x.shape[0] * x.shape[1]
+    if min(each) < 0 or max(each) > x.shape[1]:
+        raise ValueError(f"lengths run from {min(each)} to {max(each)}, but must be from 0 to {x.shape[1]}")
+    return sum(each)
+
+
+def _contiguous(*tensors: Tensor | None) -> list[Tensor | None]:
+    return [t if t is None else t.contiguous() for t in tensors]
+
+
+def _allocate(
+    x: Tensor, weight: Tensor, bias: Tensor, hidden: Any, memory: Any, lengths: Any, save: bool
+) -> Four:
+    (batch, steps, _), directions, size = x.shape, weight.shape[0], weight.shape[1] // 4
+    return (
+        x.new_empty(batch, steps, directions * size),
+        x.new_empty(directions, batch, size),
+        x.new_empty(directions, batch, size),
+        x.new_empty(batch * steps if save else 0, directions, 5 * size),
+    )
+
+
+def _kernel(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    hidden: Tensor | None,
+    memory: Tensor | None,
+    lengths: Tensor | None,
+    save: bool,
+) -> Four:
+    count_steps(x, lengths)
+    results = _allocate(x, weight, bias, hidden, memory, lengths, save)
+    given = _contiguous(x, weight, hidden, memory, lengths, bias)
+    native.lstm(*given, *results[:3], results[3] if save else None, torch.get_num_threads())
+    return results
+
+
+def _allocate_gradients(x: Tensor, weight: Tensor, *rest: Any) -> Four:
+    """Those of x, of the weight with the bias as its last column, and of the first hidden state and memory."""
+    (directions, gates, inputs), (for_x, for_weight) = weight.shape, rest[-2:]
+    return (
+        x.new_empty(x.shape if for_x else 0),
+        x.new_empty((directions, gates, inputs + 1) if for_weight else 0),
+        x.new_empty(directions, x.shape[0], gates // 4),
+        x.new_empty(directions, x.shape[0], gates // 4),
+    )
+
+
+def _backward_kernel(
+    x: Tensor,
+    weight: Tensor,
+    hidden: Tensor | None,
+    memory: Tensor | None,
+    lengths: Tensor | None,
+    *rest: Any,
+) -> Four:
+    *saved_and_grads, for_x, for_weight = rest
+    results = grad_x, grad_weight, grad_hidden, grad_memory = _allocate_gradients(x, weight, *rest)
+    (directions, gates, inputs), records = weight.shape, count_steps(x, lengths)
+    grad_gates, factors = (
+        x.new_empty(records, directions, gates),
+        x.new_empty(records, directions, inputs + 1),
+    )
+    given = _contiguous(x, weight, hidden, memory, lengths, *saved_and_grads)
+    native.lstm_backward(*given, grad_gates, factors, grad_hidden, grad_memory, torch.get_num_threads())
+    # Autocast leaves products with `out` alone.
+    for d in range(directions if for_weight else 0):
+        torch.mm(grad_gates[:, d].T, factors[:, d], out=grad_weight[d])
+    if for_x:
+        real = grad_x.flatten(0, 1) if lengths is None else x.new_empty(records, x.shape[2])
+        torch.mm(grad_gates.flatten(1), weight.flatten(0, 1)[:, : x.shape[2]], out=real)
+        if lengths is not None:
+            grad_x.zero_()[torch.arange(x.shape[1], device=x.device) < lengths[:, None]] = real
+    return results
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
+    ctx.save_for_backward(*inputs[:6], output[3])
+    ctx.has_saved = inputs[6]
+    ctx.mark_non_differentiable(output[3])
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+    (*given, saved), needed, grads = ctx.saved_tensors, ctx.needs_input_grad, grads[:3]
+    x, weight, _, hidden, memory, lengths = given
+    # Nothing was saved if the call was traced without gradients.
+    if not ctx.has_saved or any(grad is not None and dispatch.needs_plain_backward(grad) for grad in grads):
+        return _plain_backward(given, grads, needed)
+    for_weight = needed[1] or needed[2]
+    grad_x, both, grad_hidden, grad_memory = _lstm_backward(
+        x, weight, hidden, memory, lengths, saved, *map(dispatch.with_memory, grads), needed[0], for_weight
+    )
+    grad_weight, grad_bias = (both[..., :-1], both[..., -1]) if for_weight else (None, None)
+    found = (grad_x, grad_weight, grad_bias, grad_hidden, grad_memory, None, None)
+    return tuple(grad if wanted else None for grad, wanted in zip(found, needed, strict=False))
+
+
+def _plain_backward(
+    given: list[Any], grads: Sequence[Tensor | None], needed: Sequence[bool]
+) -> tuple[Tensor | None, ...]:
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views tell apart a tensor that is given twice, or made from another input.
+        given = [t if t is None else t.view_as(t) for t in given]
+        outputs = reference.lstm(*given)
+    used = [
+        (out, grad)
+        for out, grad in zip(outputs, grads, strict=True)
+        if grad is not None and out.requires_grad
+    ]
+    inputs = [t for t, wanted in zip(given, needed, strict=False) if wanted]
+    found = iter(
+        torch.autograd.grad(
+            [out for out, _ in used],
+            inputs,
+            [grad for _, grad in used],
+            create_graph=again,
+            allow_unused=True,
+        )
+    )
+    return tuple(next(found, None) if wanted else None for wanted in needed)
+
+
+_STATE, _FOUR = "Tensor? hidden, Tensor? memory, Tensor? lengths", "(Tensor, Tensor, Tensor, Tensor)"
+_lstm = dispatch.define_op(
+    f"lstm(Tensor x, Tensor weight, Tensor bias, {_STATE}, bool save) -> {_FOUR}",
+    _kernel,
+    _allocate,
+    _backward,
+    _setup_context,
+)
+_lstm_backward = dispatch.define_op(
+    f"lstm_backward(Tensor x, Tensor weight, {_STATE}, Tensor saved, Tensor? grad_out, Tensor? grad_hidden, "
+    f"Tensor? grad_memory, bool for_x, bool for_weight) -> {_FOUR}",
+    _backward_kernel,
+    _allocate_gradients,
+)
