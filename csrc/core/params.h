@@ -90,10 +90,11 @@ struct BeamStepParams {
 // position within its row's length; they are numbered row after row.
 struct LstmParams {
   int64_t batch, steps, input_size, hidden, directions;
-  const float* x;          // [batch, steps, input_size]
-  const float* weight;     // [directions, 4·hidden, input_size + hidden], gates in torch's order
-  const float* bias;       // [directions, 4·hidden]
-  const int64_t* lengths;  // [batch], each in [0, steps]; absent when all are full
+  const float* x;                            // [batch, steps, input_size]
+  const float* weight;                       // [directions, 4·hidden, input_size], gates in torch's order
+  const float* recurrent;                    // [directions, 4·hidden, hidden]
+  const float* bias;                         // [directions, 4·hidden]
+  const int64_t* lengths;                    // [batch], each in [0, steps]; absent when all are full
   const float *first_hidden, *first_memory;  // [directions, batch, hidden]; absent for zeros
   float *last_hidden, *last_memory;
   float* out;    // [batch, steps, directions, hidden]
@@ -103,7 +104,7 @@ struct LstmParams {
   const float *grad_out, *grad_last_hidden, *grad_last_memory;  // absent for zeros
   float *grad_first_hidden, *grad_first_memory;
   float* grad_gates;  // [records, directions, 4·hidden]
-  float* factors;  // [records, directions, input_size + hidden + 1]: what multiplied the weight and the bias
+  float* factors;  // [records, directions, input_size + hidden + 1]: what multiplied the weights and the bias
 };
 
 // One attention layer of the decoder. Everything is contiguous float32.

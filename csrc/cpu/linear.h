@@ -14,29 +14,31 @@ class Linear {
 
   Linear() = default;
   Linear(const float* weight, const float* bias, int64_t blocks, int64_t outputs, int64_t inputs) {
-    pack(weight, inputs, bias, blocks, outputs, inputs);
+    pack(weight, bias, blocks, outputs, inputs);
   }
 
-  // `weight` is [blocks · outputs, inputs], with rows `stride` apart; `bias` may be absent. Each block of
-  // results starts on a whole vector, and is padded with zeros.
-  void pack(const float* weight, int64_t stride, const float* bias, int64_t blocks, int64_t outputs,
-            int64_t inputs) {
-    reset(blocks * padded(outputs), inputs);
-    for (int64_t o = 0; o < blocks * outputs; ++o) {
-      const int64_t column = o / outputs * padded(outputs) + o % outputs;
-      float* to = packed_ + column / kPanel * kPanel * inputs + column % kPanel;
-      for (int64_t i = 0; i < inputs; ++i) to[i * kPanel] = weight[o * stride + i];
-      if (bias) bias_[column] = bias[o];
+  // `weight` is [blocks · outputs, inputs]; `bias` may be absent. Each block of results starts on a whole
+  // vector, and is padded with zeros.
+  void pack(const float* weight, const float* bias, int64_t blocks, int64_t outputs, int64_t inputs) {
+    reset(blocks, outputs, inputs);
+    for (int64_t block = 0; block < blocks; ++block, weight += outputs * inputs) {
+      if (bias) copy(bias_ + block * padded(outputs), bias + block * outputs, outputs);
+      for (int64_t o = 0; o < outputs;) {
+        const int64_t column = block * padded(outputs) + o;
+        float* to = packed_ + column / kPanel * kPanel * inputs + column % kPanel;
+        const float* from = weight + o * inputs;
+        o += o + 4 <= outputs ? pack_columns<4>(to, from, inputs) : pack_columns<1>(to, from, inputs);
+      }
     }
   }
 
-  // `weight` is [inputs, outputs], with rows `stride` apart.
-  void pack_transposed(const float* weight, int64_t stride, int64_t outputs, int64_t inputs) {
-    reset(outputs, inputs);
+  // `weight` is [inputs, outputs].
+  void pack_transposed(const float* weight, int64_t outputs, int64_t inputs) {
+    reset(1, outputs, inputs);
     for (int64_t column = 0; column < outputs; column += kPanel) {
       const int64_t count = smaller<int64_t>(kPanel, outputs - column);
       for (int64_t i = 0; i < inputs; ++i)
-        copy(packed_ + column * inputs + i * kPanel, weight + i * stride + column, count);
+        copy(packed_ + column * inputs + i * kPanel, weight + i * outputs + column, count);
     }
   }
 
@@ -63,9 +65,34 @@ class Linear {
     int64_t in_stride, count;
   };
 
-  void reset(int64_t columns, int64_t inputs) {
-    inputs_ = inputs, width_ = round_up(columns, kPanel);
-    packed_.zeroed(width_ * inputs + 1), bias_.zeroed(width_ + 1);
+  void reset(int64_t blocks, int64_t outputs, int64_t inputs) {
+    inputs_ = inputs, width_ = round_up(blocks * padded(outputs), kPanel);
+    width_ == blocks* outputs ? packed_.reserve(width_ * inputs + 1) : packed_.zeroed(width_ * inputs + 1);
+    bias_.zeroed(width_ + 1);
+  }
+
+  template <int kColumns>
+  static int pack_columns(float* to, const float* from, int64_t inputs) {
+    int64_t i = 0;
+    if constexpr (kColumns == 4) {
+      for (; i + 4 <= inputs; i += 4) {
+        Quad rows[4];
+        for (int r = 0; r < 4; ++r) rows[r] = load_as<Quad>(from + r * inputs + i);
+        transpose(rows);
+        for (int r = 0; r < 4; ++r) __builtin_memcpy(to + (i + r) * kPanel, &rows[r], sizeof(Quad));
+      }
+    }
+    for (; i < inputs; ++i) {
+      for (int c = 0; c < kColumns; ++c) to[i * kPanel + c] = from[c * inputs + i];
+    }
+    return kColumns;
+  }
+
+  static PTR_FAST_INLINE void transpose(Quad (&x)[4]) {
+    const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
+    const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
+    const Quad a = low(x[0], x[2]), b = low(x[1], x[3]), c = high(x[0], x[2]), d = high(x[1], x[3]);
+    x[0] = low(a, b), x[1] = high(a, b), x[2] = low(c, d), x[3] = high(c, d);
   }
 
   void multiply(const Rows& rows) const {

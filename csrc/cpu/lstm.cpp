@@ -69,10 +69,10 @@ class SlotRows {
 class Forward {
  public:
   struct Layers {
-    void pack(const LstmParams& p, const float* weight, int64_t direction) {
-      const int64_t stride = p.input_size + p.hidden;
-      input.pack(weight, stride, p.bias + direction * 4 * p.hidden, 4, p.hidden, p.input_size);
-      recurrent.pack(weight + p.input_size, stride, nullptr, 4, p.hidden, p.hidden);
+    void pack(const LstmParams& p, int64_t direction) {
+      const int64_t first = direction * 4 * p.hidden;
+      input.pack(p.weight + first * p.input_size, p.bias + first, 4, p.hidden, p.input_size);
+      recurrent.pack(p.recurrent + first * p.hidden, nullptr, 4, p.hidden, p.hidden);
     }
     Linear input, recurrent;
   };
@@ -136,8 +136,8 @@ class Forward {
 class Backward {
  public:
   struct Layers {
-    void pack(const LstmParams& p, const float* weight, int64_t) {
-      recurrent.pack_transposed(weight + p.input_size, p.input_size + p.hidden, p.hidden, 4 * p.hidden);
+    void pack(const LstmParams& p, int64_t direction) {
+      recurrent.pack_transposed(p.recurrent + direction * 4 * p.hidden * p.hidden, p.hidden, 4 * p.hidden);
     }
     Linear recurrent;
   };
@@ -219,7 +219,7 @@ void run_groups(const LstmParams& p, int threads) {
   const int directions = static_cast<int>(p.directions);
   const int64_t weights = 4 * p.hidden * (p.input_size + p.hidden);
   const PerPart<typename Pass::Layers> layers(directions);
-  for_parts(directions, threads, [&](int d) { layers[d].pack(p, p.weight + d * weights, d); });
+  for_parts(directions, threads, [&](int d) { layers[d].pack(p, d); });
 
   // Directions go to different threads first: each then has more rows for one set of weights.
   const int shares = parts_for(p.batch, p.steps * weights / kLanes, divide_up(threads, directions));

@@ -32,8 +32,12 @@ class LSTM(nn.LSTM):
         """As nn.LSTM's forward, but row b ends after lengths[b] steps and has zero outputs from there."""
         weights, directions = self.all_weights, 1 + self.bidirectional
         first = state or (None, None)
-        check_inputs(x, weights[0][0], (len(weights), self.hidden_size), *first, lengths)
-        if not x.is_cpu and x.numel() and not torch._C._are_functorch_transforms_active():
+        check_inputs(x, weights[0][0], (len(weights), self.hidden_size), first[0], first[1], lengths)
+        if (
+            x.numel()
+            and self._torch_is_faster(x, lengths)
+            and not torch._C._are_functorch_transforms_active()
+        ):
             return self._run_in_torch(x, state, lengths)
         last = []
         for begin in range(0, len(weights), directions):
@@ -44,6 +48,13 @@ class LSTM(nn.LSTM):
         hiddens, memories = zip(*last, strict=True)
         return x, (torch.cat(hiddens), torch.cat(memories))
 
+    def _torch_is_faster(self, x: Tensor, lengths: Tensor | None) -> bool:
+        """The kernel's threads share out rows. A few rows of a wide layer are better served by sharing weights."""
+        if not x.is_cpu:
+            return True
+        wide = self.hidden_size > 384 and lengths is None and x.dtype == torch.float32
+        return wide and len(x) * (1 + self.bidirectional) < 4 * torch.get_num_threads()
+
     def _run_in_torch(
         self, x: Tensor, state: tuple[Tensor, Tensor] | None, lengths: Tensor | None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
@@ -53,7 +64,9 @@ class LSTM(nn.LSTM):
         if torch.is_grad_enabled():
             self.training = True  # cuDNN has no backward pass otherwise; without dropout nothing else changes
         if lengths is None:
-            return self(x.to(dtype), state)
+            # Under autocast, torch's LSTM fails on processors without bfloat16 instructions.
+            with torch.autocast("cpu", enabled=False):
+                return self(x.to(dtype), state)
         count_steps(x, lengths)
         # Packing refuses an empty row, so that takes one step on zeros, which is then undone.
         some = (lengths > 0).to(x.device)[:, None]

@@ -27,15 +27,16 @@ def lstm(
     dtype, size = weights[0][0].dtype, weights[0][1].shape[1]
     check_inputs(x, weights[0][0], (len(weights), size), hidden, memory, lengths)
     work = torch.promote_types(dtype, torch.float32)
-    weight = torch.stack([torch.cat([ih.to(work), hh.to(work)], 1) for ih, hh, _, _ in weights])
-    bias = torch.stack([ih.to(work) + hh for _, _, ih, hh in weights])
+    converted = [(ih.to(work), hh.to(work), first.to(work) + second) for ih, hh, first, second in weights]
+    # One direction needs no copy.
+    stacked = [torch.stack(each) if each[1:] else each[0][None] for each in zip(*converted, strict=True)]
     hidden, memory = (t if t is None else t.to(work) for t in (hidden, memory))
-    given = (x.to(work), weight, bias, hidden, memory)
-    if x.is_cpu and dispatch.has_kernels(weight):
+    given: list[Any] = [x.to(work), *stacked, hidden, memory, lengths]
+    if x.is_cpu and dispatch.has_kernels(stacked[0]):
         save = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in given)
-        results = _lstm(*given, None if lengths is None else lengths.to("cpu", torch.int64), save)
+        results = _lstm(*given[:-1], None if lengths is None else lengths.to("cpu", torch.int64), save)
     else:
-        results = reference.lstm(*given, lengths)
+        results = reference.lstm(*given)
     return results[0].to(dtype), results[1].to(dtype), results[2].to(dtype)
 
 
@@ -77,10 +78,8 @@ def _contiguous(*tensors: Tensor | None) -> list[Tensor | None]:
     return [t if t is None else t.contiguous() for t in tensors]
 
 
-def _allocate(
-    x: Tensor, weight: Tensor, bias: Tensor, hidden: Any, memory: Any, lengths: Any, save: bool
-) -> Four:
-    (batch, steps, _), directions, size = x.shape, weight.shape[0], weight.shape[1] // 4
+def _allocate(x: Tensor, _: Tensor, recurrent: Tensor, *rest: Any) -> Four:
+    (batch, steps, _inputs), (directions, _gates, size), save = x.shape, recurrent.shape, rest[-1]
     return (
         x.new_empty(batch, steps, directions * size),
         x.new_empty(directions, batch, size),
@@ -89,80 +88,73 @@ def _allocate(
     )
 
 
-def _kernel(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    hidden: Tensor | None,
-    memory: Tensor | None,
-    lengths: Tensor | None,
-    save: bool,
-) -> Four:
-    count_steps(x, lengths)
-    results = _allocate(x, weight, bias, hidden, memory, lengths, save)
-    given = _contiguous(x, weight, hidden, memory, lengths, bias)
-    native.lstm(*given, *results[:3], results[3] if save else None, torch.get_num_threads())
+def _kernel(*inputs: Any) -> Four:
+    *given, save = inputs
+    count_steps(given[0], given[-1])
+    results = _allocate(*inputs)
+    native.lstm(
+        tuple(_contiguous(*given)), *results[:3], results[3] if save else None, torch.get_num_threads()
+    )
     return results
 
 
-def _allocate_gradients(x: Tensor, weight: Tensor, *rest: Any) -> Four:
-    """Those of x, of the weight with the bias as its last column, and of the first hidden state and memory."""
-    (directions, gates, inputs), (for_x, for_weight) = weight.shape, rest[-2:]
+def _allocate_gradients(x: Tensor, _: Tensor, recurrent: Tensor, *rest: Any) -> Four:
+    """Those of x, of both weights and the bias side by side, and of the first hidden state and memory."""
+    (directions, gates, size), (for_x, for_weights) = recurrent.shape, rest[-2:]
     return (
         x.new_empty(x.shape if for_x else 0),
-        x.new_empty((directions, gates, inputs + 1) if for_weight else 0),
-        x.new_empty(directions, x.shape[0], gates // 4),
-        x.new_empty(directions, x.shape[0], gates // 4),
+        x.new_empty((directions, gates, x.shape[2] + size + 1) if for_weights else 0),
+        x.new_empty(directions, x.shape[0], size),
+        x.new_empty(directions, x.shape[0], size),
     )
 
 
-def _backward_kernel(
-    x: Tensor,
-    weight: Tensor,
-    hidden: Tensor | None,
-    memory: Tensor | None,
-    lengths: Tensor | None,
-    *rest: Any,
-) -> Four:
-    *saved_and_grads, for_x, for_weight = rest
-    results = grad_x, grad_weight, grad_hidden, grad_memory = _allocate_gradients(x, weight, *rest)
-    (directions, gates, inputs), records = weight.shape, count_steps(x, lengths)
-    grad_gates, factors = (
-        x.new_empty(records, directions, gates),
-        x.new_empty(records, directions, inputs + 1),
+def _backward_kernel(*inputs: Any) -> Four:
+    x, weight, recurrent, _, _, _, lengths, *saved_and_grads, for_x, for_weights = inputs
+    results = grad_x, grad_weights, grad_hidden, grad_memory = _allocate_gradients(*inputs)
+    (directions, gates, size), records = recurrent.shape, count_steps(x, lengths)
+    grad_gates = x.new_empty(records, directions, gates)
+    factors = x.new_empty(records, directions, x.shape[2] + size + 1)
+    native.lstm_backward(
+        tuple(_contiguous(*inputs[:7])),
+        *_contiguous(*saved_and_grads),
+        *(grad_gates, factors, grad_hidden, grad_memory, torch.get_num_threads()),
     )
-    given = _contiguous(x, weight, hidden, memory, lengths, *saved_and_grads)
-    native.lstm_backward(*given, grad_gates, factors, grad_hidden, grad_memory, torch.get_num_threads())
-    # Autocast leaves products with `out` alone.
-    for d in range(directions if for_weight else 0):
-        torch.mm(grad_gates[:, d].T, factors[:, d], out=grad_weight[d])
-    if for_x:
-        real = grad_x.flatten(0, 1) if lengths is None else x.new_empty(records, x.shape[2])
-        torch.mm(grad_gates.flatten(1), weight.flatten(0, 1)[:, : x.shape[2]], out=real)
-        if lengths is not None:
-            grad_x.zero_()[torch.arange(x.shape[1], device=x.device) < lengths[:, None]] = real
+    # MKL is up to five times faster with these layouts, which are worth a transposition for many records.
+    many = records > 2048
+    with torch.autocast("cpu", enabled=False):
+        for d in range(directions if for_weights else 0):
+            if many:
+                grad_weights[d] = (factors[:, d].T @ grad_gates[:, d]).T
+            else:
+                torch.mm(grad_gates[:, d].T, factors[:, d], out=grad_weights[d])
+        if for_x:
+            weight = weight.flatten(0, 1)
+            real = grad_x.flatten(0, 1) if lengths is None else x.new_empty(records, x.shape[2])
+            torch.mm(grad_gates.flatten(1), weight.T.contiguous().T if many else weight, out=real)
+            if lengths is not None:
+                grad_x.zero_()[torch.arange(x.shape[1], device=x.device) < lengths[:, None]] = real
     return results
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Four) -> None:
-    ctx.save_for_backward(*inputs[:6], output[3])
-    ctx.has_saved = inputs[6]
+    ctx.save_for_backward(*inputs[:-1], output[3])
+    ctx.has_saved = inputs[-1]
     ctx.mark_non_differentiable(output[3])
     ctx.set_materialize_grads(False)
 
 
 def _backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
     (*given, saved), needed, grads = ctx.saved_tensors, ctx.needs_input_grad, grads[:3]
-    x, weight, _, hidden, memory, lengths = given
     # Nothing was saved if the call was traced without gradients.
     if not ctx.has_saved or any(grad is not None and dispatch.needs_plain_backward(grad) for grad in grads):
         return _plain_backward(given, grads, needed)
-    for_weight = needed[1] or needed[2]
-    grad_x, both, grad_hidden, grad_memory = _lstm_backward(
-        x, weight, hidden, memory, lengths, saved, *map(dispatch.with_memory, grads), needed[0], for_weight
+    for_weights, inputs = any(needed[1:4]), given[0].shape[2]
+    grad_x, joined, *grad_state = _lstm_backward(
+        *given, saved, *map(dispatch.with_memory, grads), needed[0], for_weights
     )
-    grad_weight, grad_bias = (both[..., :-1], both[..., -1]) if for_weight else (None, None)
-    found = (grad_x, grad_weight, grad_bias, grad_hidden, grad_memory, None, None)
+    apart = (joined[..., :inputs], joined[..., inputs:-1], joined[..., -1]) if for_weights else (None,) * 3
+    found = (grad_x, *apart, *grad_state, None, None)
     return tuple(grad if wanted else None for grad, wanted in zip(found, needed, strict=False))
 
 
@@ -192,17 +184,16 @@ def _plain_backward(
     return tuple(next(found, None) if wanted else None for wanted in needed)
 
 
-_STATE, _FOUR = "Tensor? hidden, Tensor? memory, Tensor? lengths", "(Tensor, Tensor, Tensor, Tensor)"
+_GIVEN = (
+    "Tensor x, Tensor weight, Tensor recurrent, Tensor bias, Tensor? hidden, Tensor? memory, Tensor? lengths"
+)
+_FOUR = "(Tensor, Tensor, Tensor, Tensor)"
 _lstm = dispatch.define_op(
-    f"lstm(Tensor x, Tensor weight, Tensor bias, {_STATE}, bool save) -> {_FOUR}",
-    _kernel,
-    _allocate,
-    _backward,
-    _setup_context,
+    f"lstm({_GIVEN}, bool save) -> {_FOUR}", _kernel, _allocate, _backward, _setup_context
 )
 _lstm_backward = dispatch.define_op(
-    f"lstm_backward(Tensor x, Tensor weight, {_STATE}, Tensor saved, Tensor? grad_out, Tensor? grad_hidden, "
-    f"Tensor? grad_memory, bool for_x, bool for_weight) -> {_FOUR}",
+    f"lstm_backward({_GIVEN}, Tensor saved, Tensor? grad_out, Tensor? grad_hidden, Tensor? grad_memory, "
+    f"bool for_x, bool for_weights) -> {_FOUR}",
     _backward_kernel,
     _allocate_gradients,
 )

@@ -48,14 +48,15 @@ def beam_step(scores: Tensor, log_probs: Tensor, width: int) -> tuple[Tensor, Te
 def lstm(
     x: Tensor,
     weight: Tensor,
+    recurrent: Tensor,
     bias: Tensor,
     hidden: Tensor | None,
     memory: Tensor | None,
     lengths: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """weight [D, 4H, I + H] and bias [D, 4H]. The second direction, if any, runs in reverse."""
+    """weight [D, 4H, I], recurrent [D, 4H, H] and bias [D, 4H]. The second direction, if any, runs in reverse."""
     (batch, steps, _), directions, size = x.shape, weight.shape[0], weight.shape[1] // 4
-    zeros = x.new_zeros(directions, batch, size)
+    weight, zeros = torch.cat([weight, recurrent], 2), x.new_zeros(directions, batch, size)
     hidden, memory = zeros if hidden is None else hidden, zeros if memory is None else memory
     real = x.new_ones(batch, steps, 1, dtype=torch.bool)
     if lengths is not None:

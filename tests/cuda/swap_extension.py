@@ -20,7 +20,7 @@ if native.cuda_architectures() == "emulated":
 
     dispatch.launch_site = lambda tensor: (0, 0, tensor, torch.uint8)
     decode.decode_natively = decode_graph.decode_in_fused_steps
-    lstm._lstm = lambda *given: reference.lstm(*given[:6])  # stands in for cuDNN
+    lstm._lstm = lambda *given: reference.lstm(*given[:-1])  # stands in for cuDNN
     os.environ.setdefault("PTR_FAST_CASES", "40")
 
     # Millions of CUDA threads each. `make gpu-test` runs them.

@@ -73,7 +73,7 @@ def test_random_layers_match_float64(name):
             assert_right(ours, *case, used=pick([(0, 1, 2), (0,), (1,), (2,)]))
 
 
-@pytest.mark.parametrize("sizes", [(1, 60), (3, 60), (2, 0)])
+@pytest.mark.parametrize("sizes", [(1, 60), (3, 60), (2, 0), (120, 40)])
 def test_long_and_empty_sequences(sizes):
     assert_right(ours, *problem(*sizes))
 
@@ -107,9 +107,9 @@ def test_float64_and_half_precision():
 
 
 def test_autocast_changes_nothing():
-    case = problem()
-    with torch.autocast("cpu"):
-        assert_right(ours, *case)
+    for case in problem(), problem(120, 40), problem(1, 2, size=400, ragged=False):
+        with torch.autocast("cpu"):
+            assert_right(ours, *case)
 
 
 def test_second_derivatives():
