@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from ptr_fast import nn
-from ptr_fast.models import Decoded, PointerNet, load, save
+from ptr_fast.models import Decoded, PointerNet, Seq2Seq, load, save
 from ptr_fast.nn import fuse
 from ptr_fast.ops import (
     BeamResult,
@@ -27,6 +27,7 @@ __all__ = [
     "Decoded",
     "PointerNet",
     "PreparedKeys",
+    "Seq2Seq",
     "additive_attention",
     "additive_scores",
     "beam_search",

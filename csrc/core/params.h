@@ -109,17 +109,24 @@ struct LstmParams {
 
 // One attention layer of the decoder. Everything is contiguous float32.
 struct DecoderAttention {
-  const float* weight;  // [hidden, hidden], applied to the query
-  const float* bias;    // [hidden]
-  const float* v;       // [hidden]
-  const float* keys;    // [batch, items, hidden]
+  const float* weight;          // [hidden, hidden], applied to the query
+  const float* bias;            // [hidden]
+  const float* v;               // [hidden]
+  const float* keys;            // [batch, slots, hidden]
+  const float* feature_weight;  // [relative · (point_size + 1), hidden]
 };
 
-// A pointer network's whole decoding loop: LSTM cell, glimpses, pointer; no item is chosen twice.
+// A pointer network's whole decoding loop: LSTM cell, glimpses, pointer. It chooses among slots: the items,
+// and then the end token if there is one. The rules and the bearings are those of ptr_fast.ops.decode_rules.
 struct DecodeParams {
   int64_t batch, items, input_size, hidden, glimpses;
-  int64_t width;  // beams, or samples when there are uniforms
+  int64_t width;    // beams, or samples when there are uniforms
+  int64_t results;  // how many of them are wanted
+  bool end_token;
+  int64_t group_size, groups_per_item;
+  int64_t relative, point_size;
   float clip, temperature;
+  const float* points;       // [batch, items, point_size], if relative
   const float* inputs;       // [batch, items, input_size]: what the cell reads after choosing an item
   const float* first_input;  // [input_size]
   const float* summary;      // [batch, hidden]: the cell's first hidden state and memory
@@ -127,9 +134,9 @@ struct DecodeParams {
   const float* cell_bias;    // [4·hidden]
   DecoderAttention glimpse, pointer;
   const int64_t* lengths;  // [batch], each in [0, items]; absent when all are full
-  const double* uniforms;  // [items, batch, width]
-  int64_t* indices;        // [batch, width, items], -1 past the end
-  float* log_prob;         // [batch, width], -inf where the beam found no more sequences
+  const double* uniforms;  // [most steps + end_token, batch, width]
+  int64_t* indices;        // [batch, results, most steps], -1 past the end
+  float* log_prob;         // [batch, results], -inf where the beam found no more sequences
 };
 
 }  // namespace ptr_fast

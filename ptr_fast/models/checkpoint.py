@@ -13,12 +13,17 @@ from torch import nn
 from ptr_fast.files import atomic_path
 from ptr_fast.models.pointer_net import PointerNet
 from ptr_fast.models.round_pointer import RoundPointer
+from ptr_fast.models.seq2seq import Seq2Seq
 from ptr_fast.ops.dispatch import usable_device
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # inside a training run's folder
 _SHIPPED = Path(__file__).parent.parent / "weights"
-_MODELS: dict[str, type[nn.Module]] = {"PointerNet": PointerNet, "RoundPointer": RoundPointer}
+_MODELS: dict[str, type[nn.Module]] = {
+    "PointerNet": PointerNet,
+    "RoundPointer": RoundPointer,
+    "Seq2Seq": Seq2Seq,
+}
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,18 +15,38 @@ class Encoded(NamedTuple):
     decoder_inputs: Tensor  # [B, n, decoder_input_size]: what the decoder reads after choosing an item
 
 
+def encoder_named(
+    name: str, input_size: int, hidden_size: int, layers: int, heads: int
+) -> "LSTMEncoder | TransformerEncoder":
+    if name == "transformer":
+        return TransformerEncoder(input_size, hidden_size, layers, heads)
+    if name not in ("lstm", "bilstm"):
+        raise ValueError(f"encoder is {name!r}, but must be 'lstm', 'bilstm' or 'transformer'")
+    return LSTMEncoder(input_size, hidden_size, layers, bidirectional=name == "bilstm")
+
+
 class LSTMEncoder(nn.Module):
-    def __init__(self, input_size: int, hidden_size: int, layers: int) -> None:
+    """With two directions, each has half of the hidden units."""
+
+    def __init__(self, input_size: int, hidden_size: int, layers: int, bidirectional: bool) -> None:
         super().__init__()
-        self.lstm = LSTM(input_size, hidden_size, layers)
+        if bidirectional and hidden_size % 2:
+            raise ValueError(f"hidden_size is {hidden_size}, but must be even for two directions")
+        self.lstm = LSTM(input_size, hidden_size // (1 + bidirectional), layers, bidirectional)
         self.decoder_input_size = input_size
 
     def forward(self, x: Tensor, real: Tensor | None) -> Encoded:
-        items = self.lstm.outputs(x)
-        if real is None:
-            return Encoded(items, items[:, -1], x)
-        last = (real.sum(1) - 1).clamp_min(0)
-        return Encoded(items, items.take_along_dim(last[:, None, None], 1).squeeze(1), x)
+        lengths = None if real is None else real.sum(1).clamp_min(1)
+        # Going forward only, padding does no harm, and reading the lengths would wait for a GPU.
+        items = self.lstm.outputs(x, lengths=lengths if x.is_cpu or self.lstm.bidirectional else None)
+        last = (
+            items[:, -1]
+            if lengths is None
+            else items.take_along_dim(lengths[:, None, None] - 1, 1).squeeze(1)
+        )
+        if self.lstm.bidirectional:
+            last = torch.cat([last[:, : self.lstm.hidden_size], items[:, 0, self.lstm.hidden_size :]], 1)
+        return Encoded(items, last, x)
 
 
 class TransformerEncoder(nn.Module):

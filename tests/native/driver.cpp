@@ -210,15 +210,20 @@ void decode(Trial& t) {
   DecodeParams p{};
   p.batch = t.size(4), p.items = t.size(20), p.input_size = t.size(4), p.hidden = 4 + t.size(50);
   p.glimpses = t.below(3), p.width = t.size(5), p.clip = 10, p.temperature = 1;
+  p.end_token = t.below(2), p.group_size = p.end_token ? t.below(4) : 0, p.groups_per_item = 1;
+  p.relative = t.below(3), p.point_size = t.size(3), p.points = floats(0, p.batch * p.items * p.point_size);
+  const int64_t steps = p.group_size ? (p.items >= p.group_size) * p.items * p.group_size : p.items;
+  p.results = p.width;
   p.inputs = floats(0, p.batch * p.items * p.input_size), p.first_input = floats(0, p.input_size);
   p.summary = floats(0, p.batch * p.hidden), p.cell_bias = floats(0, 4 * p.hidden);
   p.cell_weight = floats(-1, 4 * p.hidden * (p.input_size + p.hidden));
   for (DecoderAttention* layer : {&p.glimpse, &p.pointer}) {
     *layer = {floats(-1, p.hidden * p.hidden), floats(0, p.hidden), floats(-2, p.hidden),
-              floats(1, p.batch * p.items * p.hidden)};
+              floats(1, p.batch * (p.items + 1) * p.hidden),
+              floats(-1, (p.relative + 1) * (p.point_size + 1) * p.hidden)};
   }
-  if (t.below(2)) p.uniforms = static_cast<double*>(t.uniforms(0, p.items * p.batch * p.width).data);
-  p.indices = static_cast<int64_t*>(t.result("decode", DType::kInt64, 0, p.batch * p.width * p.items).data);
+  if (t.below(2)) p.uniforms = static_cast<double*>(t.uniforms(0, (steps + 1) * p.batch * p.width).data);
+  p.indices = static_cast<int64_t*>(t.result("decode", DType::kInt64, 0, p.batch * p.width * steps).data);
   p.log_prob = static_cast<float*>(t.result("decode's log_prob", kFloat, 0, p.batch * p.width).data);
   t.run.decode(p, 2);
 }
