@@ -107,6 +107,19 @@ struct LstmParams {
   float* factors;  // [records, directions, input_size + hidden + 1]: what multiplied the weights and the bias
 };
 
+// Every step of attention with coverage. Everything is contiguous float32, and hidden is a multiple of 16.
+struct CoverageParams {
+  int64_t batch, steps, keys, hidden;
+  const float* query;             // [batch, steps, hidden]
+  const float* key;               // [batch, keys, hidden]
+  const float *v, *weight;        // [hidden]
+  const int64_t* lengths;         // [batch], each in [0, keys]
+  float* log_weights;             // [batch, steps, keys]
+  const float* grad_log_weights;  // absent in the forward pass
+  float *grad_query, *grad_key;
+  float* grad_v_and_weight;  // [batch, 2, hidden]
+};
+
 // One attention layer of the decoder. Everything is contiguous float32.
 struct DecoderAttention {
   const float* weight;          // [hidden, hidden], applied to the query

@@ -13,6 +13,7 @@ void softmax_backward(const SoftmaxParams& params, int threads);
 void sample(const SampleParams& params, int threads);
 void beam_step(const BeamStepParams& params, int threads);
 void decode(const DecodeParams& params, int threads);
+void coverage(const CoverageParams& params, int threads);
 void lstm(const LstmParams& params, int threads);
 void lstm_backward(const LstmParams& params, int threads);
 

@@ -15,6 +15,7 @@ struct Kernels {
   void (*sample)(const SampleParams&, int threads);
   void (*beam_step)(const BeamStepParams&, int threads);
   void (*decode)(const DecodeParams&, int threads);
+  void (*coverage)(const CoverageParams&, int threads);
   void (*lstm)(const LstmParams&, int threads);
   void (*lstm_backward)(const LstmParams&, int threads);
 };

@@ -92,6 +92,17 @@ def needs_plain_backward(grad: Tensor) -> bool:
     return torch.is_grad_enabled() or not torch._C._has_storage(grad)
 
 
+def plain_gradients(plain: Callable[..., Tensor], inputs: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """What a backward pass returns when `needs_plain_backward`: the gradients of the op's twin."""
+    with torch.enable_grad():
+        # Views, because one input may depend on another, and autograd would then count that path twice.
+        inputs = [x.view_as(x) for x in inputs]
+        out = plain(*inputs)
+    sources = [x for x in inputs if x.requires_grad]
+    found = iter(torch.autograd.grad(out, sources, grad, create_graph=torch.is_grad_enabled()))
+    return tuple(next(found) if x.requires_grad else None for x in inputs)
+
+
 def with_memory(grad: Any) -> Any:
     """Autograd passes some all-zero gradients, such as that of sign(), as tensors without memory."""
     if grad is None or not grad._is_zerotensor():
