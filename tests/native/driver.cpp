@@ -228,9 +228,30 @@ void decode(Trial& t) {
   t.run.decode(p, 2);
 }
 
+void coverage(Trial& t) {
+  const auto floats = [&](int scale, int64_t count) {
+    return static_cast<float*>(t.floats(kFloat, scale, 0, count).data);
+  };
+  const auto result = [&](int64_t count) {
+    return static_cast<float*>(t.result("coverage", kFloat, 0, count).data);
+  };
+  CoverageParams p{};
+  p.batch = t.size(4), p.steps = t.size(6), p.keys = t.size(40), p.hidden = 16 * t.size(3);
+  std::vector<int64_t> lengths(p.batch);
+  for (int64_t& length : lengths) length = t.below(p.keys + 1);
+  p.query = floats(0, p.batch * p.steps * p.hidden), p.key = floats(1, p.batch * p.keys * p.hidden);
+  p.v = floats(-1, p.hidden), p.weight = floats(0, p.hidden), p.lengths = lengths.data();
+  p.log_weights = result(p.batch * p.steps * p.keys);
+  t.run.coverage(p, 2);
+  p.grad_log_weights = floats(0, p.batch * p.steps * p.keys);
+  p.grad_query = result(p.batch * p.steps * p.hidden), p.grad_key = result(p.batch * p.keys * p.hidden);
+  p.grad_v_and_weight = result(p.batch * 2 * p.hidden);
+  t.run.coverage(p, 2);
+}
+
 std::vector<Result> run_all(const cpu::Kernels& kernels) {
   std::vector<Result> results;
-  for (const auto op : {attend, softmax_and_sample, beam_step, decode}) {
+  for (const auto op : {attend, softmax_and_sample, beam_step, decode, coverage}) {
     for (int seed = 0; seed < kTrials; ++seed) {
       Trial trial(kernels, seed);
       op(trial);
