@@ -14,11 +14,16 @@ SoftmaxParams softmax_params(Tensor first, Tensor second, Tensor third, int dim,
   return p;
 }
 
-void softmax(py::handle x, py::handle mask, py::handle out, int dim, bool log, py::handle where) {
+void softmax(py::handle x, py::handle mask, py::handle out, py::handle unrounded, int dim, bool log,
+             py::handle where) {
   const Site site(where);
-  site.launch(&cpu::Kernels::softmax, cuda::softmax,
-              softmax_params(Tensor(x), Tensor(mask), site.output(out), dim, log,
-                             {&SoftmaxParams::x, &SoftmaxParams::mask, &SoftmaxParams::out}));
+  SoftmaxParams p = softmax_params(Tensor(x), Tensor(mask), site.output(out), dim, log,
+                                   {&SoftmaxParams::x, &SoftmaxParams::mask, &SoftmaxParams::out});
+  if (!unrounded.is_none()) {
+    p.unrounded = p.out;
+    p.unrounded.data = site.output(unrounded).data, p.unrounded.dtype = DType::kFloat32;
+  }
+  site.launch(&cpu::Kernels::softmax, cuda::softmax, p);
 }
 
 void softmax_backward(py::handle out, py::handle grad_out, py::handle grad_x, int dim, bool log,

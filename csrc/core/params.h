@@ -67,6 +67,7 @@ struct SoftmaxParams {
   int64_t slots;
   bool log;
   Operand x, mask, out, grad_out, grad_x;
+  Operand unrounded;  // float32, with the strides of out. Forward writes it as well, if present.
 };
 
 struct SampleParams {

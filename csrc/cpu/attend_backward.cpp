@@ -208,8 +208,13 @@ class Backward {
       } else {
         for (int k = 0; k < kKeysAtOnce; ++k) grad_keys[k] = grad_inside(part, waiting + k);
       }
-      backpropagate_keys<kForm>(query, keys, weights, grads, grad_query, grad_v, grad_keys,
-                                stride % kLanes == 0);
+      if (kForm == Form::kDirect && p.grad_feature_weight.data && block_.staged_needs(part).exact_slope) {
+        backpropagate_keys<Form::kDirect, true>(query, keys, weights, grads, grad_query, grad_v, grad_keys,
+                                                stride % kLanes == 0);
+      } else {
+        backpropagate_keys<kForm, false>(query, keys, weights, grads, grad_query, grad_v, grad_keys,
+                                         stride % kLanes == 0);
+      }
       if (!through_features) continue;
       spread_over_features(part, row, begin + i, smaller<int64_t>(kKeysAtOnce, count - i), waiting);
       waiting += kKeysAtOnce;

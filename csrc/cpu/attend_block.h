@@ -2,6 +2,7 @@
 // scored.
 #pragma once
 
+#include "cpu/attend_features.h"
 #include "cpu/attend_row.h"
 #include "cpu/attend_schedule.h"
 #include "cpu/products.h"
@@ -158,6 +159,9 @@ class Block {
 
   // The features of the k-th of the four keys that this part found last.
   float* staged_features(int part, int k) const { return staged_key(part, kKeysAtOnce) + k * feature_width; }
+  PTR_FAST_INLINE FeatureSums::Needs staged_needs(int part) const {
+    return feature_sums_.needs(kKeysAtOnce, [&](int k) PTR_FAST_LAMBDA { return staged_features(part, k); });
+  }
   const float* feature_weight(int64_t feature) const { return parameters_ + (1 + feature) * row_stride; }
 
   static constexpr int kValuesAtOnce = 16;
@@ -190,6 +194,8 @@ class Block {
 
   void open_group(const RowCursor& cursor) {
     key_offset_ = cursor.offset(p.key), value_offset_ = cursor.offset(p.value);
+    const bool new_head =
+        cursor.offset(p.v) != v_offset_ || cursor.offset(p.feature_weight) != feature_weight_offset_;
     if (const int64_t offset = cursor.offset(p.v); offset != v_offset_) {
       read_row(parameters_, p.v, v_offset_ = offset, p.v.unit_stride, p.hidden);
       weights = weights_of(parameters_, p.hidden);
@@ -201,6 +207,7 @@ class Block {
                  offset + f * p.feature_weight.slot_stride, p.feature_weight.unit_stride, p.hidden);
       }
     }
+    if (new_head) feature_sums_.open(parameters_, feature_weight(0), row_stride, p.feature_count, p.hidden);
     if (!schedule_.factored) return;
     if (p.key_exp.data) {
       key_exp_ = floats_at(p.key_exp, cursor.offset(p.key_exp)), key_exp_stride_ = p.key_exp.slot_stride;
@@ -276,6 +283,11 @@ class Block {
     }
     if (!p.features.data) return;
     const float *features = staged_features(part, 0), *weight = feature_weight(0);
+    if (staged_needs(part).float64) {
+      for (int k = 0; k < kKeysAtOnce; ++k)
+        feature_sums_.sum_in_float64(staged[k], row.query, keys[k], features + k * feature_width);
+      return;
+    }
     // The next four keys usually follow these, and can arrive while these are worked on.
     const bool follow = is_plain(p.key, p.key.unit_stride) && !p.candidates.data &&
                         row.key[begin + smaller<int64_t>(kKeysAtOnce, count) - 1] + kKeysAtOnce < p.keys;
@@ -295,6 +307,7 @@ class Block {
   const bool from_saved_scores_;
   const int64_t staging_size_;
   Buffer<float> staging_, parameters_, row_memory_, own_factors_, zeros_;
+  FeatureSums feature_sums_;
   Buffer<Range> spans_;  // [part, row]: positions among the kept slots
   Buffer<int32_t> lists_;
   int64_t key_offset_ = 0, value_offset_ = 0, v_offset_ = -1, feature_weight_offset_ = -1,

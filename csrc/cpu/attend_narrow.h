@@ -3,6 +3,7 @@
 // tanh, and rows for the softmax, which so needs no sums across lanes.
 #pragma once
 
+#include "cpu/attend_features.h"
 #include "cpu/attend_schedule.h"
 #include "cpu/distribution.h"
 
@@ -32,6 +33,10 @@ struct NarrowTile {
     for (int64_t row = stretch.begin; row < stretch.end; row += rows) {
       rows = static_cast<int>(smaller<int64_t>(kRows, smaller(stretch.end - row, run - row % run)));
       at_ = coordinates_of(p.grid, row);
+      if (row == stretch.begin) {
+        feature_sums_.open(first_row(p.v), first_row(p.feature_weight), p.feature_weight.slot_stride,
+                           p.feature_count, p.hidden);
+      }
       p.candidates.dtype == DType::kInt64 ? list_keys<int64_t>() : list_keys<int32_t>();
       body();
     }
@@ -74,8 +79,12 @@ struct NarrowTile {
     for (; f + 4 <= count; f += 4) add_features<4, false>(f, true);
     for (; f < count; ++f) add_features<1, false>(f, true);
     last ? add_features<8, true>(0, last < count) : add_features<0, true>(0, last < count);
+    const auto needs = feature_sums_.needs(items, [&](int i) PTR_FAST_LAMBDA { return features[i]; });
+    if (needs.float64) redo_large_items();
+    slopes = needs.exact_slope && p.grad_feature_weight.data ? slope_memory_.reserve(items * width) : nullptr;
     // In two short loops, the processor overlaps twice as many of the long chains of latencies.
     float *begin = inside, *end = begin + items * width;
+    if (slopes) return activate_with_slopes();
     for (float* x = begin; x < end; x += kLanes) store(x, expm1_of_twice(load(x)));
     for (float* x = begin; x < end; x += kLanes) store(x, tanh_given(load(x)));
   }
@@ -124,6 +133,7 @@ struct NarrowTile {
   const int64_t width;
   int rows = 0;
   Buffer<float> inside;                 // [items, width]
+  float* slopes = nullptr;              // tanh's, in the same shape, where 1 - tanh² is too coarse
   alignas(64) int32_t key[kMostItems];  // -1 where masked, and past the last row
   const float* features[kMostItems];    // zeros where masked
   alignas(64) float scores[kMostItems], weights[kMostItems];
@@ -150,6 +160,29 @@ struct NarrowTile {
         }
       }
     });
+  }
+
+  void activate_with_slopes() {
+    float *tanhs = inside, *beside = slopes;
+    const int64_t count = items * width;
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const ExpOfTwice e = exp_of_twice(load(tanhs + i));
+      store(tanhs + i, e.less_one), store(beside + i, e.whole);
+    }
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const TanhAndSlope both = tanh_and_slope_given({load(tanhs + i), load(beside + i)});
+      store(tanhs + i, both.tanh), store(beside + i, both.slope);
+    }
+  }
+
+  __attribute__((noinline)) void redo_large_items() {
+    const float *queries = first_row(p.query), *keys = first_row(p.key);
+    for (int i = 0; i < items; ++i) {
+      if (key[i] < 0 || !feature_sums_.needs(1, [&](int) PTR_FAST_LAMBDA { return features[i]; }).float64)
+        continue;
+      feature_sums_.sum_in_float64(inside + i * width, queries + i % kRows * row_stride(p.query),
+                                   keys + key[i] * p.key.slot_stride, features[i]);
+    }
   }
 
   template <class Index>
@@ -190,6 +223,8 @@ struct NarrowTile {
 
   const bool from_saved_scores_;
   Coordinates at_;
+  FeatureSums feature_sums_;
+  Buffer<float> slope_memory_;
 };
 
 }  // namespace ptr_fast::cpu::PTR_FAST_ISA

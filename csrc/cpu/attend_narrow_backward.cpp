@@ -56,6 +56,7 @@ void through_tanh(NarrowTile& tile, const float* grads, const GroupGradient& sum
   const int64_t stride = sums.stride();
   const int64_t hidden = p.hidden, width = tile.width, down = tile.row_stride(p.grad_query);
   float *inside = tile.inside, *grad_queries = p.grad_query.data ? tile.first_row(p.grad_query) : nullptr;
+  const float* slopes = tile.slopes;
   for_vectors(0, hidden, [&](int64_t h, auto lanes) PTR_FAST_LAMBDA {
     const Vec v = lanes.load(tile.first_row(p.v) + h);
     Vec for_v{};
@@ -66,7 +67,7 @@ void through_tanh(NarrowTile& tile, const float* grads, const GroupGradient& sum
         Vec grad{};
         if (key >= 0) {
           const Vec t = load(inside + i * width + h);
-          grad = (grads[i] * v) * (1.0f - t * t);
+          grad = (grads[i] * v) * (slopes ? load(slopes + i * width + h) : 1.0f - t * t);
           rows_for_v += grads[i] * t;
           for_query += grad;
           if (grad_keys)

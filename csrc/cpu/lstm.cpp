@@ -10,6 +10,10 @@ namespace {
 // Enough rows to pay for reading the weights, and few enough for their gates to stay in cache.
 constexpr int64_t kGroupRows = 4 * Linear::kTileRows;
 
+PTR_FAST_INLINE void prefetch(const float* from, int64_t count) {
+  for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(from + i);
+}
+
 // Sequences that go through their steps together, in one direction.
 struct Group {
   struct Sequence {
@@ -119,6 +123,8 @@ class Forward {
 
   void advance(const Group& group, int64_t slot, int64_t step, float* gates) {
     const int64_t size = p.hidden;
+    if (p.saved) prefetch(p.saved + group.record(slot, step) * 5 * size, 5 * size);
+    prefetch(p.out + group.output(slot, step) * size, size);
     advance_lstm_cell(hidden_[slot], memory_[slot], gates, padded(size));
     copy(p.out + group.output(slot, step) * size, hidden_[slot], size);
     if (!p.saved) return;
@@ -155,7 +161,7 @@ class Backward {
     grad_hidden_.read_state(group, p.grad_last_hidden), grad_memory_.read_state(group, p.grad_last_memory);
     for (int64_t step = group.sequences[0].length - 1; step >= 0; --step) {
       const int64_t running = group.running_at(step);
-      for (int64_t slot = 0; slot < running; ++slot) retreat(group, slot, step);
+      for (int64_t slot = 0; slot < running; ++slot) retreat(group, slot, step, running);
       layers_.recurrent.add(grad_hidden_[0], grad_hidden_.stride, grad_gates_[0], grad_gates_.stride,
                             running);
     }
@@ -165,7 +171,7 @@ class Backward {
 
  private:
   // Turns the gradients of a step's results into those of its gates and of the memory before it.
-  void retreat(const Group& group, int64_t slot, int64_t step) {
+  void retreat(const Group& group, int64_t slot, int64_t step, int64_t running) {
     const int64_t size = p.hidden, record = group.record(slot, step);
     const float* saved = p.saved + record * 5 * size;
     const float* before =
@@ -175,7 +181,11 @@ class Backward {
     // The hidden state is made again here, for the step that read it.
     const bool last = step + 1 == group.sequences[slot].length;
     float* hidden = last ? nullptr : factors_of(group.record(slot, step + 1)) + p.input_size;
+    // Records are too short and far apart for the processor to fetch them ahead by itself.
+    const float* later = p.saved + group.record(smaller(slot + 2, running - 1), step) * 5 * size;
+    float* grad_gates = p.grad_gates + record * 4 * size;
     for_vectors(0, size, [&](int64_t h, auto lanes) PTR_FAST_LAMBDA {
+      prefetch(later + 5 * h, 5 * kLanes), prefetch(grad_gates + 4 * h, 4 * kLanes);
       const Vec i = lanes.load(saved + h), f = lanes.load(saved + size + h);
       const Vec g = lanes.load(saved + 2 * size + h), o = lanes.load(saved + 3 * size + h);
       const Vec squashed = tanh(lanes.load(saved + 4 * size + h)), to_squashed = load(grad_hidden + h) * o;
@@ -187,7 +197,7 @@ class Backward {
       store(grad_memory + h, to_memory * f), store(grad_hidden + h, Vec{});
       if (hidden) lanes.store(hidden + h, o * squashed);
     });
-    copy(p.grad_gates + record * 4 * size, grad, 4 * size);
+    copy(grad_gates, grad, 4 * size);
 
     float* factors = factors_of(record);
     copy(factors, p.x + group.input(slot, step) * p.input_size, p.input_size);

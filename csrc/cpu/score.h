@@ -106,7 +106,7 @@ PTR_FAST_INLINE Quad score_keys(const float* query, const FourRows& keys, const 
 
 // Adds the gradients of Σ_k grad[k] · score[k]. grad_query and grad_v are padded; grad_query still lacks its
 // factor v.
-template <Form kForm>
+template <Form kForm, bool kExactSlope>
 PTR_FAST_INLINE void backpropagate_keys(const float* query, const FourRows& keys, const Weights& weights,
                                         const float* grad, float* grad_query, float* grad_v,
                                         float* const (&grad_keys)[kKeysAtOnce], bool grad_keys_padded) {
@@ -114,13 +114,18 @@ PTR_FAST_INLINE void backpropagate_keys(const float* query, const FourRows& keys
   const Vec g[kKeysAtOnce] = {splat(grad[0]), splat(grad[1]), splat(grad[2]), splat(grad[3])};
   for_vectors(0, weights.hidden, [&](int64_t h, auto lanes) PTR_FAST_LAMBDA {
     const Vec q = load(query + h), weight = load(v + h);
-    Vec to_query = load(grad_query + h), to_v = load(grad_v + h), t[kKeysAtOnce];
+    Vec to_query = load(grad_query + h), to_v = load(grad_v + h), t[kKeysAtOnce], slopes[kKeysAtOnce];
     for (int k = 0; k < kKeysAtOnce; ++k) {
       const Vec key = lanes.load(keys[k] + h);
-      t[k] = kForm == Form::kDirect ? tanh(q + key) : 1.0f - quotient(splat(2), q * key + 1.0f);
+      if constexpr (kExactSlope) {
+        const TanhAndSlope both = tanh_and_slope_given(exp_of_twice(q + key));
+        t[k] = both.tanh, slopes[k] = both.slope;
+      } else {
+        t[k] = kForm == Form::kDirect ? tanh(q + key) : 1.0f - quotient(splat(2), q * key + 1.0f);
+      }
     }
     for (int k = 0; k < kKeysAtOnce; ++k) {
-      const Vec gt = g[k] * t[k], slope = g[k] - gt * t[k];
+      const Vec gt = g[k] * t[k], slope = kExactSlope ? g[k] * slopes[k] : g[k] - gt * t[k];
       to_v += gt;
       to_query += slope;
       const auto add = [&](auto access) PTR_FAST_LAMBDA {

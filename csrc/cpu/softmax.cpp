@@ -40,6 +40,8 @@ void softmax_rows(const SoftmaxParams& p, Range rows) {
                     return kLog ? log_probability(load(logits + i), row_shift, normalizer)
                                 : probability(load(logits + i), load(terms + i), normalizer);
                   });
+      // The output is then in half precision, so its floats have passed through `logits`.
+      if (p.unrounded.data) write_row(p.unrounded, out_offset[r], p.out.slot_stride, logits, slots);
     }
   }
 }

@@ -45,6 +45,8 @@ inline Pairs pairs_in(const AttendParams& p, const Chunk& chunk, const Operand& 
 inline Pairs scored_pairs(const AttendParams& p, const Chunk& chunk) {
   Pairs pairs = pairs_in(p, chunk, p.query, p.key, p.hidden);
   pairs.v = Table(p.v, p.hidden, false), pairs.feature_count = p.feature_count;
+  pairs.feature_limit = feature_limit(p.feature_count),
+  pairs.root_of_units = std::sqrt(static_cast<float>(p.hidden));
   pairs.features = Table(p.features, p.feature_count, true);
   pairs.feature_weight = Table(p.feature_weight, p.hidden, true);
   return pairs;

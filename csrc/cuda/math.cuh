@@ -34,12 +34,23 @@ PTR_FAST_ANYWHERE int power_of_two(int64_t wanted, int least, int most) {
 PTR_FAST_DEVICE float exp_below_zero(float x) { return rough_exp2(x * kLog2e); }
 
 // Near 0 the quotient cancels, and a minimax polynomial for |x| < 0.625 keeps the relative accuracy.
-PTR_FAST_DEVICE float tanh_of(float x) {
-  const float quotient = fmaf(-2.0f, rough_inverse(rough_exp2(x * (2 * kLog2e)) + 1.0f), 1.0f);
+PTR_FAST_DEVICE float tanh_given(float x, float quotient) {
   const float square = x * x;
   const float tail =
       fmaf(square, fmaf(square, fmaf(square, 0.0151951205f, -0.0519477391f), 0.133081719f), -0.333323411f);
   return square < 0.39f ? fmaf(x * square, tail, x) : quotient;
+}
+
+PTR_FAST_DEVICE float tanh_of(float x) {
+  return tanh_given(x, fmaf(-2.0f, rough_inverse(rough_exp2(x * (2 * kLog2e)) + 1.0f), 1.0f));
+}
+
+// Near saturation, 1 - tanh² is mostly rounding. This slope is not, which matters where large features
+// multiply it.
+PTR_FAST_DEVICE float tanh_and_slope(float x, float& slope) {
+  const float small = rough_exp2(fabsf(x) * (-2 * kLog2e)), gap = 2.0f * small * rough_inverse(small + 1.0f);
+  slope = gap * (2.0f - gap);
+  return tanh_given(x, copysignf(1.0f - gap, x));
 }
 
 // The paired form. With D = -(1 + e^{2q} · e^{2k}) / 2, tanh(q + k) = 1 + 1 / D, and two such terms share one

@@ -5,6 +5,7 @@
 // Each has a tiled kernel, for many queries on the same keys, and a direct one for all other calls.
 #pragma once
 
+#include "core/rounding.h"
 #include "cuda/access.cuh"
 
 namespace ptr_fast::cuda {
@@ -42,6 +43,7 @@ struct Pairs {
   Grid grid;
   Chunk chunk;
   int steps, keys, slots, units, feature_count;
+  float feature_limit, root_of_units;
   Table query, key, v, features, feature_weight;
   Operand candidates, mask, target, taken_at;
 
@@ -54,6 +56,25 @@ struct Pairs {
     return candidate >= 0 && candidate < keys ? candidate : -1;
   }
 };
+
+// In float32, query + key + features @ feature_weight is rounded at the size of its terms, whose magnitudes
+// sum to at most `reach`. Where that is too much, sums that tanh may not saturate are made again in float64.
+PTR_FAST_DEVICE bool may_be_unsaturated(float inside, float reach) {
+  return fabsf(inside) < fmaf(reach, 1e-5f, 12.0f);
+}
+
+PTR_FAST_DEVICE float inside_in_float64(const Pairs& p, int64_t query_at, int64_t key_at, int64_t features_at,
+                                        int64_t weight_at, int unit) {
+  double sum = double{load_one(p.query, query_at + unit * p.query.unit_stride, true)} +
+               load_one(p.key, key_at + unit * p.key.unit_stride, true);
+  weight_at += unit * p.feature_weight.unit_stride;
+#pragma unroll 1
+  for (int f = 0; f < p.feature_count; ++f) {
+    sum += double{load_one(p.features, features_at + f * p.features.unit_stride, true)} *
+           load_one(p.feature_weight, weight_at + f * p.feature_weight.slot_stride, true);
+  }
+  return static_cast<float>(sum);
+}
 
 // Which slots a row keeps.
 struct Keeper {

@@ -37,8 +37,9 @@ PTR_FAST_DEVICE void load_feature_weights(Quad (&to)[4], const Pairs& p, int64_t
 }
 
 // inside += features @ feature_weight. The team reads as many features at a time as it has lanes.
-PTR_FAST_DEVICE void add_features(Quad (&inside)[4], const Pairs& p, Spot my_features, int64_t weight_at,
-                                  int unit, int lanes) {
+// Each slot's `reach` grows to bound the magnitudes of its terms.
+PTR_FAST_DEVICE void add_features(Quad (&inside)[4], Quad& reach, const Pairs& p, Spot my_features,
+                                  int64_t weight_at, int unit, int lanes) {
   PTR_FAST_IN_BLOCK(staged, Quad[kThreads]);
   const int member = threadIdx.x & (lanes - 1);
   for (int first = 0; first < p.feature_count; first += lanes) {
@@ -50,13 +51,28 @@ PTR_FAST_DEVICE void add_features(Quad (&inside)[4], const Pairs& p, Spot my_fea
     for (int next = 0; next < smaller(lanes, p.feature_count - first); next += 4) {
       Quad weights[4];
       load_feature_weights(weights, p, weight_at, first + next, unit);
+      Quad peaks = {};
+      for_elements<4>([&](int f, int e) { peaks[f] = fmaxf(peaks[f], fabsf(weights[f][e])); });
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const Quad features = staged[threadIdx.x - member + next + j];
         for_elements<4>([&](int f, int e) { inside[j][e] = fmaf(features[f], weights[f][e], inside[j][e]); });
+        for_elements<1>([&](int, int f) { reach[j] = fmaf(fabsf(features[f]), peaks[f], reach[j]); });
       }
     }
   }
+}
+
+// |v| of a unit times this is how much its rounding counts in a score, where the units' errors add in
+// squares.
+PTR_FAST_DEVICE float rounding_gain(const Pairs& p, int64_t v_at, int lanes) {
+  float total = 0;
+  for (int unit = 4 * (threadIdx.x & (lanes - 1)); unit < p.units; unit += 4 * lanes) {
+    Quad v[1];
+    p.v.load(v, unit, p.units, [&](int) { return Spot{v_at, true}; });
+    for_elements<1>([&](int, int e) { total += fabsf(v[0][e]); });
+  }
+  return p.root_of_units * rough_inverse(over_lanes(total, Sum{}, lanes));
 }
 
 template <Job kJob>
@@ -78,6 +94,7 @@ __global__ void __launch_bounds__(kThreads, kJob == Job::kProduct || kJob == Job
   const int64_t features_at = kFeatures ? place.in(p.features) : 0,
                 grads_at = kGradient ? place.in(grads) : 0;
   const int64_t weight_at = kFeatures ? place.in(p.feature_weight) : 0;
+  const float gain = kJob == Job::kTanhWithFeatures ? rounding_gain(p, v_at, lanes) : 0;
 
   for (int round = 0; round < teams.rounds; ++round) {
     const uint32_t slot = first_slot + 4 * round;
@@ -101,11 +118,11 @@ __global__ void __launch_bounds__(kThreads, kJob == Job::kProduct || kJob == Job
     const int units = kGradient ? larger(p.units, 1) : __ballot_sync(kAllLanes, my_key >= 0) ? p.units : 0;
     for (int first = 0; first < units; first += 4 * lanes) {
       const int unit = first + 4 * member;
-      Quad inside[4], query[1], v[1], of_features[4] = {};
+      Quad inside[4], query[1], v[1], of_features[4] = {}, reach = {};
       // Summed on their own, so that each term is not rounded at the size of q + k.
       if constexpr (kFeatures) {
-        add_features(of_features, p, {features_at + slot * p.features.slot_stride, my_key >= 0}, weight_at,
-                     unit, lanes);
+        add_features(of_features, reach, p, {features_at + slot * p.features.slot_stride, my_key >= 0},
+                     weight_at, unit, lanes);
       }
       p.key.load(inside, unit, p.units, [&](int j) { return keys[j]; });
       p.query.load(query, unit, p.units, [&](int) { return Spot{query_at, true}; });
@@ -120,6 +137,23 @@ __global__ void __launch_bounds__(kThreads, kJob == Job::kProduct || kJob == Job
         for_elements<4>([&](int j, int e) {
           inside[j][e] = unit + e < p.units ? inside[j][e] + of_features[j][e] : 0.0f;
         });
+        float share = 1 / kGradientSlack;
+        for_elements<1>([&](int, int e) { share = fmaxf(share, fabsf(v[0][e]) * gain); });
+        uint32_t redo = 0;
+        if (fmaxf(fmaxf(reach[0], reach[1]), fmaxf(reach[2], reach[3])) * share > p.feature_limit) {
+          for_elements<4>([&](int j, int e) {
+            const bool large = reach[j] * share > p.feature_limit && keys[j].present && unit + e < p.units;
+            redo |= uint32_t{large && may_be_unsaturated(inside[j][e], reach[j])} << (4 * j + e);
+          });
+        }
+        for (; redo; redo &= redo - 1) {
+          const int which = __ffs(redo) - 1;
+          const uint32_t its_slot = slot - member % 4 + which / 4;
+          const float sum =
+              inside_in_float64(p, query_at, key_at + p.key_in(candidates_at, its_slot) * p.key.slot_stride,
+                                features_at + its_slot * p.features.slot_stride, weight_at, unit + which % 4);
+          for_elements<4>([&](int j, int e) { inside[j][e] = 4 * j + e == which ? sum : inside[j][e]; });
+        }
       }
       for_elements<4>([&](int j, int e) {
         const float t = tanh_of(inside[j][e]);

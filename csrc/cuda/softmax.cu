@@ -23,6 +23,7 @@ struct Softmax {
       for_elements<kQuads>([&](int i, int e) { x[i][e] = distribution.probability(x[i][e]); });
     }
     holding.store(p.out, Place(p.grid, row), x);
+    if (p.unrounded.data) holding.store(p.unrounded, Place(p.grid, row), x);
   }
 
   const Params& p;
@@ -77,7 +78,7 @@ void launch_softmax(const SoftmaxParams& p, const Stream& stream) {
   if (p.slots == 0) return;
   check_row_count(p.grid);
   const RowPlan plan = {0, p.grid.rows, p.slots,
-                        rows_are_packed(p.slots, p.x, p.mask, p.out, p.grad_out, p.grad_x)};
+                        rows_are_packed(p.slots, p.x, p.mask, p.out, p.unrounded, p.grad_out, p.grad_x)};
   p.slots < 4 * Wide::kQuads* kWarp ? launch_rows<Narrow>(stream, p, plan)
                                     : launch_rows<Wide>(stream, p, plan);
 }

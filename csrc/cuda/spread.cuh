@@ -96,12 +96,20 @@ struct QuerySums {
 
   // Adds a pair whose tanh is t. Both `key_sum` and `query` still lack the factor v.
   PTR_FAST_DEVICE void add_tanh(float weight, float t, float& key_sum) {
-    const float slope = fmaf(-t, t, 1.0f);
+    add_tanh(weight, t, fmaf(-t, t, 1.0f), key_sum);
+  }
+  PTR_FAST_DEVICE void add_tanh(float weight, float t, float slope, float& key_sum) {
     query = fmaf(weight, slope, query), key_sum = fmaf(weight, slope, key_sum), v = fmaf(weight, t, v);
   }
 
   PTR_FAST_DEVICE void add_product(float weight, float q, float k, float& key_sum) {
     query = fmaf(weight, k, query), key_sum = fmaf(weight, q, key_sum);
+  }
+
+  PTR_FAST_DEVICE void add_with_exact_slope(float weight, float inside, float& key_sum) {
+    float slope;
+    const float t = tanh_and_slope(is_skipped(weight) ? 0.0f : inside, slope);
+    add_tanh(weight, t, slope, key_sum);
   }
 
   // For any values at all.

@@ -8,16 +8,19 @@ namespace {
 constexpr int kFeaturesAtOnce = 8;
 
 // Calls before(first feature) for each few features, and then use(which of them, its value in the 16 slots).
+// Returns the largest magnitude that this lane has read.
 template <class Before, class Use>
-PTR_FAST_DEVICE void for_features(const Pairs& p, Spot my_features, Before before, Use use) {
+PTR_FAST_DEVICE float for_features(const Pairs& p, Spot my_features, Before before, Use use) {
   PTR_FAST_IN_BLOCK(staged, Quad[kFeaturesAtOnce][kKeysInLane / 4]);
   const int slot = threadIdx.x % kKeysInLane, mine = threadIdx.x / kKeysInLane * 4;
+  float peak = 0;
   for (int first = 0; first < p.feature_count; first += kFeaturesAtOnce) {
     Quad features[1];
     p.features.load(features, first + mine, p.feature_count, [&](int) { return my_features; });
     before(first);
     __syncwarp();
     for_elements<1>([&](int, int e) { staged[mine + e][slot / 4][slot % 4] = features[0][e]; });
+    for_elements<1>([&](int, int e) { peak = fmaxf(peak, fabsf(features[0][e])); });
     __syncwarp();
 #pragma unroll
     for (int f = 0; f < kFeaturesAtOnce; ++f) {
@@ -25,6 +28,24 @@ PTR_FAST_DEVICE void for_features(const Pairs& p, Spot my_features, Before befor
       const Quad values[4] = {staged[f][0], staged[f][1], staged[f][2], staged[f][3]};
       use(f, values);
     }
+  }
+  return peak;
+}
+
+// For the lane's unit in the slots from `first` on whose bits in `kept` are set.
+PTR_FAST_DEVICE void redo_in_float64(float (&inside)[kKeysInLane], const Pairs& p, const Worker& worker,
+                                     const Place& place, uint32_t first, uint32_t kept, float reach) {
+  uint32_t redo = 0;
+#pragma unroll
+  for (int j = 0; j < kKeysInLane; ++j) redo |= uint32_t{may_be_unsaturated(inside[j], reach)} << j;
+  for (redo &= kept; redo; redo &= redo - 1) {
+    const int which = __ffs(redo) - 1, slot = first + which, key = p.key_in(place.in(p.candidates), slot);
+    if (key < 0) continue;
+    const float sum = inside_in_float64(p, place.in(p.query), place.in(p.key) + key * p.key.slot_stride,
+                                        place.in(p.features) + slot * p.features.slot_stride,
+                                        place.in(p.feature_weight), worker.unit);
+#pragma unroll
+    for (int j = 0; j < kKeysInLane; ++j) inside[j] = j == which ? sum : inside[j];
   }
 }
 
@@ -71,11 +92,12 @@ __global__ void __launch_bounds__(kWarp, kExtras ? 12 : 16) spread_slots(const _
 
       float inside[kKeysInLane] = {}, terms[kKeysInLane] = {}, of_features[kFeaturesAtOnce];
       Spot my_features = {};
+      float reach = 0;
       if (has_features) {
         my_features = {place.in(p.features) + slot * p.features.slot_stride, !is_skipped(my_weight)};
         const Table& weight = p.feature_weight;
         const int64_t at = place.in(weight) + worker.unit * weight.unit_stride;
-        for_features(
+        const float largest = for_features(
             p, my_features,
             [&](int next) {
               load_each(of_features, weight,
@@ -86,14 +108,23 @@ __global__ void __launch_bounds__(kWarp, kExtras ? 12 : 16) spread_slots(const _
               for_elements<4>([&](int i, int e) {
                 inside[4 * i + e] = fmaf(x[i][e], of_features[f], inside[4 * i + e]);
               });
+              reach += fabsf(of_features[f]);
             });
+        reach *= over_lanes(largest, Max{});
+      }
+      if (kTanh && kExtras)
+        for_elements<4>([&](int i, int e) { inside[4 * i + e] += query + keys[4 * i + e]; });
+      if (has_features) {
+        const uint32_t kept = __ballot_sync(kAllLanes, !is_skipped(my_weight));
+        if (reach > kGradientSlack * p.feature_limit && worker.has_unit)
+          redo_in_float64(inside, p, worker, place, worker.first_slot + first, kept, reach);
       }
 
       QuerySums sums;
 #pragma unroll
       for (int j = 0; j < kKeysInLane; ++j) {
         const float weight = __shfl_sync(kAllLanes, my_weight, j);
-        kTanh&& kExtras ? sums.add<kTanh>(weight, query + keys[j], inside[j], terms[j])
+        kTanh&& kExtras ? sums.add_with_exact_slope(weight, inside[j], terms[j])
                         : sums.add<kTanh>(weight, query, keys[j], kExtras ? terms[j] : key_sums[j]);
         if (kExtras) key_sums[j] += terms[j];
       }

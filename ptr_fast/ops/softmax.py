@@ -29,6 +29,8 @@ def _masked_softmax(x: Tensor, mask: Tensor | None, dim: int, log: bool) -> Tens
     dtype = dispatch.log_dtype(x) if log else x.dtype
     if not dispatch.has_kernels(x):
         return reference.masked_softmax(x.to(dtype), mask, dim, log)
+    if dtype != torch.float32 and x.requires_grad and torch.is_grad_enabled():
+        return _half_softmax(x, mask, dim % rank, log, dtype)[0]
     return _softmax(x, mask, dim % rank, log, dtype)
 
 
@@ -38,8 +40,23 @@ def _allocate(like: Tensor, _: Tensor | None, dim: int, log: bool, dtype: torch.
 
 def _kernel(x: Tensor, mask: Tensor | None, dim: int, log: bool, dtype: torch.dtype) -> Tensor:
     out = _allocate(x, mask, dim, log, dtype)
-    native.softmax(x, mask, out, dim, log, dispatch.launch_site(x))
+    native.softmax(x, mask, out, None, dim, log, dispatch.launch_site(x))
     return out
+
+
+def _allocate_half(
+    x: Tensor, mask: Tensor | None, dim: int, log: bool, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """The result, and the same unrounded: a gradient made from the rounded one would be rounded twice."""
+    return _allocate(x, mask, dim, log, dtype), _allocate(x, mask, dim, log, torch.float32)
+
+
+def _half_kernel(
+    x: Tensor, mask: Tensor | None, dim: int, log: bool, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    results = _allocate_half(x, mask, dim, log, dtype)
+    native.softmax(x, mask, *results, dim, log, dispatch.launch_site(x))
+    return results
 
 
 def _backward_kernel(grad: Tensor, out: Tensor, dim: int, log: bool, dtype: torch.dtype) -> Tensor:
@@ -64,6 +81,17 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return grad_x, None, None, None, None
 
 
+def _setup_half_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    _setup_context(ctx, inputs, output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _half_backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+    """Only second derivatives reach the unrounded result."""
+    given = [grad for grad in grads if grad is not None]
+    return _backward(ctx, sum(given[1:], given[0])) if given else (None,) * 5
+
+
 _OPTIONS = "int dim, bool log, ScalarType dtype"
 _softmax = dispatch.define_op(
     f"masked_softmax(Tensor x, Tensor? mask, {_OPTIONS}) -> Tensor",
@@ -71,6 +99,13 @@ _softmax = dispatch.define_op(
     _allocate,
     _backward,
     _setup_context,
+)
+_half_softmax = dispatch.define_op(
+    f"masked_softmax_half(Tensor x, Tensor? mask, {_OPTIONS}) -> (Tensor, Tensor)",
+    _half_kernel,
+    _allocate_half,
+    _half_backward,
+    _setup_half_context,
 )
 _softmax_backward = dispatch.define_op(
     f"masked_softmax_backward(Tensor grad, Tensor out, {_OPTIONS}) -> Tensor", _backward_kernel, _allocate

@@ -151,7 +151,7 @@ void attend(Trial& t) {
   if (t.below(3) == 0) p.slots = t.size(12), p.candidates = t.indices(2, p.slots, p.keys);
   if (t.below(3) == 0) {
     p.feature_count = t.size(12);
-    p.features = t.floats(t.dtype, 0, 2, p.slots, p.feature_count);
+    p.features = t.floats(t.dtype, std::max(scale, 0), 2, p.slots, p.feature_count);
     p.feature_weight = t.floats(t.dtype, 0, 0, p.feature_count, p.hidden);
     p.grad_features = t.result("grad_features", kFloat, 2, p.slots, p.feature_count);
     p.grad_feature_weight = t.result("grad_feature_weight", kFloat, 0, p.feature_count, p.hidden);
@@ -249,9 +249,42 @@ void coverage(Trial& t) {
   t.run.coverage(p, 2);
 }
 
+void lstm(Trial& t) {
+  const auto floats = [&](int scale, int64_t count) {
+    return static_cast<float*>(t.floats(kFloat, scale, 0, count).data);
+  };
+  const auto result = [&](const char* name, int64_t count) {
+    return static_cast<float*>(t.result(name, kFloat, 0, count).data);
+  };
+  LstmParams p{};
+  p.batch = t.size(40), p.steps = t.size(6), p.input_size = t.size(20), p.hidden = t.size(60);
+  p.directions = 1 + t.below(2);
+  int64_t records = p.batch * p.steps * p.directions;
+  const int64_t outputs = records * p.hidden, state = p.directions * p.batch * p.hidden;
+  const int64_t gates = p.directions * 4 * p.hidden;
+  if (t.below(2)) {
+    auto* lengths = static_cast<int64_t*>(t.indices(0, p.batch, p.steps).data);
+    p.lengths = lengths, records = 0;
+    for (int64_t row = 0; row < p.batch; ++row) records += ++lengths[row] * p.directions;
+  }
+  p.x = floats(0, p.batch * p.steps * p.input_size), p.bias = floats(0, gates);
+  p.weight = floats(-1, gates * p.input_size), p.recurrent = floats(-1, gates * p.hidden);
+  if (t.below(2)) p.first_hidden = floats(0, state), p.first_memory = floats(0, state);
+  p.out = result("lstm", outputs), p.saved = result("lstm's saved", records * 5 * p.hidden);
+  p.last_hidden = result("last_hidden", state), p.last_memory = result("last_memory", state);
+  p.grad_out = floats(0, outputs), p.grad_last_hidden = floats(0, state),
+  p.grad_last_memory = floats(0, state);
+  p.grad_first_hidden = result("grad_first_hidden", state),
+  p.grad_first_memory = result("grad_first_memory", state);
+  p.grad_gates = result("grad_gates", records * 4 * p.hidden);
+  p.factors = result("factors", records * (p.input_size + p.hidden + 1));
+  t.run.lstm(p, 3);
+  t.run.lstm_backward(p, 3);
+}
+
 std::vector<Result> run_all(const cpu::Kernels& kernels) {
   std::vector<Result> results;
-  for (const auto op : {attend, softmax_and_sample, beam_step, decode, coverage}) {
+  for (const auto op : {attend, softmax_and_sample, beam_step, decode, coverage, lstm}) {
     for (int seed = 0; seed < kTrials; ++seed) {
       Trial trial(kernels, seed);
       op(trial);

@@ -31,19 +31,34 @@ PTR_FAST_INLINE Vec log(Vec x) {
   return x == x ? __builtin_convertvector(exponent, Vec) * kLn2 + s * series : x;
 }
 
-// e^{2x} - 1, with x held within ±10.
-PTR_FAST_INLINE Vec expm1_of_twice(Vec x) {
-  x = at_most(at_least(x, splat(-10.0f)), splat(10.0f));
+struct ExpOfTwice {
+  Vec less_one, whole;
+};
+
+// e^{2x} - 1 and e^{2x}, each to its own relative accuracy, with x held within ±`reach`.
+PTR_FAST_INLINE ExpOfTwice exp_of_twice(Vec x, float reach = 20) {
+  x = at_most(at_least(x, splat(-reach)), splat(reach));
   const Vec rounded = x * (2 * kLog2e) + kRounder, scale = power_of_two(rounded);
   const Vec r = x - (rounded - kRounder) * (kLn2 / 2);
   // (e^{2r} - 1) / r for |r| <= ln(2) / 4
   const Vec p = (((0.26666626f * r + 0.6700018f) * r + 1.3333548f) * r + 1.9999751f) * r + 2.0f;
-  return (scale * r) * p + (scale - 1.0f);
+  return {(scale * r) * p + (scale - 1.0f), (scale * r) * p + scale};
 }
+PTR_FAST_INLINE Vec expm1_of_twice(Vec x) { return exp_of_twice(x, 10).less_one; }
 
 // m / (m + 2) with m = e^{2x} - 1, which keeps its relative accuracy near 0 and reaches exactly ±1.
 PTR_FAST_INLINE Vec tanh_given(Vec m) { return quotient(m, m + 2.0f); }
 PTR_FAST_INLINE Vec tanh(Vec x) { return tanh_given(expm1_of_twice(x)); }
+
+// Near saturation, 1 - tanh² is mostly rounding. This slope is not, which matters where large features
+// multiply it.
+struct TanhAndSlope {
+  Vec tanh, slope;
+};
+PTR_FAST_INLINE TanhAndSlope tanh_and_slope_given(ExpOfTwice e) {
+  const Vec inverse = quotient(splat(1), e.less_one + 2.0f);
+  return {e.less_one * inverse, (e.whole * inverse) * (4.0f * inverse)};
+}
 
 PTR_FAST_INLINE Vec sigmoid(Vec x) { return 0.5f * tanh(0.5f * x) + 0.5f; }
 
