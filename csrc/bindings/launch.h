@@ -38,6 +38,10 @@ class Site {
   void launch(void (*cpu::Kernels::*kernel)(const Params&, int), const Params& params) const {
     const auto run = active_kernels().*kernel;
     const int threads = site_.cast<int>();
+    const cpu::Interruptible interruptible([] {
+      py::gil_scoped_acquire acquire;
+      if (PyErr_CheckSignals()) throw py::error_already_set();
+    });
     py::gil_scoped_release release;
     run(params, threads);
   }

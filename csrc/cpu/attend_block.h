@@ -76,6 +76,7 @@ class Block {
     RowCursor cursor(p.grid, stretch.begin);
     open_group(cursor);
     for (int64_t first = stretch.begin; first < stretch.end; first += most_rows) {
+      check_interruption();
       row_count = static_cast<int>(smaller<int64_t>(most_rows, stretch.end - first));
       for (int r = 0; r < row_count; ++r, cursor.advance())
         rows[r].index = first + r, rows[r].at = cursor.at();

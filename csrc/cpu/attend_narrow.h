@@ -31,6 +31,7 @@ struct NarrowTile {
   void for_tiles(Range stretch, Body body) {
     const int64_t run = p.grid.size[p.grid.rank - 1];
     for (int64_t row = stretch.begin; row < stretch.end; row += rows) {
+      if (++tiles_seen_ % 256 == 0) check_interruption();
       rows = static_cast<int>(smaller<int64_t>(kRows, smaller(stretch.end - row, run - row % run)));
       at_ = coordinates_of(p.grid, row);
       if (row == stretch.begin) {
@@ -139,6 +140,8 @@ struct NarrowTile {
   alignas(64) float scores[kMostItems], weights[kMostItems];
 
  private:
+  unsigned tiles_seen_ = 0;
+
   // Sums `kCount` features, from `first` on, what `inside` holds if `has_sums`, and if `kEnds` the query and
   // key.
   template <int kCount, bool kEnds>

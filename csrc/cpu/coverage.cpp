@@ -30,6 +30,7 @@ void forward_row(const CoverageParams& p, int64_t row) {
   Buffer<float> coverage, scores(padded(length) + kLanes);
   coverage.zeroed(padded(length) + kLanes);
   for (int64_t step = row * p.steps; step < (row + 1) * p.steps; ++step) {
+    check_interruption();
     const float* query = p.query + step * hidden;
     float* out = p.log_weights + step * p.keys;
     for (int64_t s = length; s < p.keys; ++s) out[s] = -kInf;
@@ -65,6 +66,7 @@ void backward_row(const CoverageParams& p, int64_t row) {
 
   // The sums below lack their factor v until the end.
   for (int64_t t = p.steps - 1; t >= 0; --t) {
+    check_interruption();
     const int64_t step = row * p.steps + t;
     const float *query = p.query + step * hidden, *grad = p.grad_log_weights + step * p.keys;
     const auto weights_at = [&](int64_t s, auto lanes) {

@@ -75,6 +75,7 @@ class Decoder {
     now_->count = step_ = 0;
     for (int64_t result = results.begin; result < results.end; ++result) start(result);
     for (; now_->count > 0; ++step_) {
+      check_interruption();
       advance_cell();
       point();
       next_->count = 0;

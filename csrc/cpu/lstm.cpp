@@ -92,6 +92,7 @@ class Forward {
   void run(const Group& group) {
     hidden_.read_state(group, p.first_hidden), memory_.read_state(group, p.first_memory);
     for (int64_t step = 0; step < group.sequences[0].length;) {
+      check_interruption();
       const int64_t end = multiply_inputs(group, step);
       for (float* gates = gates_; step < end; ++step) {
         const int64_t running = group.running_at(step);
@@ -160,6 +161,7 @@ class Backward {
     first_memory_.read_state(group, p.first_memory);
     grad_hidden_.read_state(group, p.grad_last_hidden), grad_memory_.read_state(group, p.grad_last_memory);
     for (int64_t step = group.sequences[0].length - 1; step >= 0; --step) {
+      check_interruption();
       const int64_t running = group.running_at(step);
       for (int64_t slot = 0; slot < running; ++slot) retreat(group, slot, step, running);
       layers_.recurrent.add(grad_hidden_[0], grad_hidden_.stride, grad_gates_[0], grad_gates_.stride,

@@ -4,12 +4,14 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <exception>
 #include <functional>
 #include <new>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #ifdef __SSE__
@@ -52,7 +54,44 @@ class FlushDenormals {
 bool in_forked_child = false;
 [[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
 
+thread_local Interruptible* current_call = nullptr;
+
+// Ends the other threads' parts. The polling thread's own error is the one that is rethrown.
+struct Stopped {};
+
+int64_t milliseconds() {
+#ifdef CLOCK_MONOTONIC_COARSE
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * int64_t{1000} + now.tv_nsec / 1000000;
+#else
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+#endif
+}
+
 }  // namespace
+
+Interruptible::Interruptible(void (*poll)()) : poll_(poll), outer_(current_call), owner_(&current_call) {
+  current_call = this;
+}
+Interruptible::~Interruptible() { current_call = outer_; }
+
+void check_interruption() {
+  Interruptible* const call = current_call;
+  if (!call) return;
+  if (__atomic_load_n(&call->stopped_, __ATOMIC_RELAXED)) throw Stopped{};
+  if (call->owner_ != &current_call) return;
+  const int64_t now = milliseconds();
+  if (now < call->next_poll_) return;
+  if (std::exchange(call->next_poll_, now + 100) == 0) return;
+  try {
+    const FlushDenormals as_outside(false);
+    call->poll_();
+  } catch (...) {
+    __atomic_store_n(&call->stopped_, true, __ATOMIC_RELAXED);
+    throw;
+  }
+}
 
 void run_parts(int parts, [[maybe_unused]] int threads, void (*body)(const void*, int), const void* context) {
   if (parts <= 1 || in_forked_child) {
@@ -63,19 +102,24 @@ void run_parts(int parts, [[maybe_unused]] int threads, void (*body)(const void*
   std::vector<std::exception_ptr> errors(parts);
   // Calls nest, and a thread that OpenMP starts now would inherit the flushing and keep it for torch.
   const FlushDenormals not_inherited(false);
+  Interruptible* const call = current_call;
   // The whole team, even for fewer parts: libgomp ends and restarts threads when the size changes.
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {
     FlushDenormals flush;
+    Interruptible* const before = std::exchange(current_call, call);
     try {
       body(context, part);
+    } catch (const Stopped&) {
     } catch (...) {
       errors[part] = std::current_exception();
     }
+    current_call = before;
   }
   for (const auto& error : errors) {
     if (error) std::rethrow_exception(error);
   }
+  check_interruption();  // calls nest, and the outer part must not go on with half a result
 }
 
 // Aligned by hand, since glibc's aligned allocation skips its per-thread cache and costs several times more.

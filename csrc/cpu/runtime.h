@@ -11,6 +11,26 @@ namespace ptr_fast::cpu {
 // error.
 void run_parts(int parts, int threads, void (*body)(const void*, int), const void* context);
 
+// While this lives, long kernels on this thread call `poll` ten times a second. What it throws ends them.
+class Interruptible {
+ public:
+  explicit Interruptible(void (*poll)());
+  Interruptible(const Interruptible&) = delete;
+  Interruptible& operator=(const Interruptible&) = delete;
+  ~Interruptible();
+
+ private:
+  friend void check_interruption();
+  void (*const poll_)();
+  Interruptible* const outer_;
+  const void* const owner_;
+  int64_t next_poll_ = 0;
+  bool stopped_ = false;
+};
+
+// Loops whose work outgrows their inputs call this at least every few milliseconds. It costs nanoseconds.
+void check_interruption();
+
 void* allocate(int64_t bytes);  // aligned to a cache line
 void release(void* memory);
 
