@@ -13,6 +13,7 @@ from typing import NoReturn
 
 COMMANDS = [
     "tsp",
+    "pointing",
     "train",
     "check",
     "bench",

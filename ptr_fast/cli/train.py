@@ -10,7 +10,12 @@ from ptr_fast.tasks import TASKS, module_of, task_named
 
 # The module of this package whose `training_options(parser, task)` and `evaluation_options(parser, task)` add a
 # task's own flags. Those that are given reach its Task class, or its module's `evaluate`, as keywords.
-FLAGS_OF_TASKS: dict[str, str] = {}
+FLAGS_OF_TASKS = {
+    "sort": "pointing",
+    "hull": "pointing",
+    "delaunay": "pointing",
+    "tsp": "pointing",
+}
 
 _RUN_OPTIONS = ("minutes", "steps", "resume", "seed", "device", "autocast", "accumulate", "workers")
 

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
 
 # The name on the command line, and the Task class in the module of that name.
 TASKS = {
+    "sort": "Sort",
+    "hull": "Hull",
+    "delaunay": "Delaunay",
     "tsp": "TravellingSalesman",
     "tsp-large": "LargeTravellingSalesman",
 }

@@ -1,70 +1,81 @@
-"""Tours of up to 100 cities for a step-by-step PointerNet, learned from near-optimal tours of synthetic instances."""
+"""Tours of up to 100 cities for a step-by-step PointerNet."""
 
-from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ptr_fast.models import PointerNet
-from ptr_fast.tasks.task import Task
+from ptr_fast.tasks import plane
+from ptr_fast.tasks.example_file import Examples
+from ptr_fast.tasks.held_karp import MOST_CITIES, optimal_tours
+from ptr_fast.tasks.pointing import REINFORCED, PointingTask
 from ptr_fast.tsp import solve_batch
 from ptr_fast.tsp.pointer import into_unit_square
 
-CITIES_PER_BATCH = 2000
-VALIDATION_SEED = 2**40
 
+class TravellingSalesman(PointingTask):
+    network: ClassVar[dict[str, Any]] = {
+        "input_size": 2,
+        "hidden_size": 96,
+        "encoder": "transformer",
+        "layers": 4,
+        "heads": 6,
+        "glimpses": 1,
+    }
+    training_sizes, items_a_batch = (5, 100), 2000
+    validation_size, validation_count = 50, 128
+    test_sizes, test_beam = (10, 20, 50), 128
 
-def random_cities(rng: np.random.Generator, count: int, cities: int) -> np.ndarray:
-    """[count, cities, 2] in the unit square. A third have part of their cities in clusters, or an oblong outline."""
-    points = rng.random((count, cities, 2))
-    centres = np.take_along_axis(rng.random((count, 4, 2)), rng.integers(4, size=(count, cities, 1)), 1)
-    clusters = centres + rng.normal(size=points.shape) * rng.uniform(0.03, 0.2, (count, 1, 1))
-    mixed = np.where(rng.random((count, cities, 1)) < rng.random((count, 1, 1)), clusters, points)
-    mixed *= rng.uniform(0.4, 1, (count, 1, 2))
-    return np.where(rng.random((count, 1, 1)) < 1 / 3, into_unit_square(mixed), points)
+    def answers(self, x: np.ndarray) -> np.ndarray:
+        """Optimal up to 11 cities, and the local search's above."""
+        x = self.normalised(x)
+        return self.canonical(x, optimal_tours(x) if x.shape[1] <= MOST_CITIES else solve_batch(x))
 
+    def varied_inputs(self, rng: np.random.Generator, count: int, n: int) -> np.ndarray:
+        return plane.mixed_points(rng, count, n)
 
-def canonical(points: np.ndarray, tours: np.ndarray) -> np.ndarray:
-    """Each tour from its lower left city and anticlockwise, so that the model need not guess either."""
-    x, y = np.moveaxis(np.take_along_axis(points, tours[..., None], 1), -1, 0)
-    direction = np.where((x * np.roll(y, -1, 1) - y * np.roll(x, -1, 1)).sum(1) < 0, -1, 1)
-    positions = (x + y).argmin(1)[:, None] + direction[:, None] * np.arange(tours.shape[1])
-    return np.take_along_axis(tours, positions % tours.shape[1], 1)
+    def examples(self, rng: np.random.Generator, count: int, n: int) -> Examples:
+        if self.method in REINFORCED:  # lengths need no labels
+            return Examples(
+                self.normalised(self.varied_inputs(rng, count, n)), np.empty((count, 0), np.int64)
+            )
+        x, tours = plane.with_half_turns(*super().examples(rng, -(-count // 2), n))
+        return Examples(x[:count], self.canonical(x, tours)[:count])
 
+    def normalised(self, x: np.ndarray) -> np.ndarray:
+        return into_unit_square(x)
 
-def tour_lengths(points: np.ndarray, tours: np.ndarray) -> np.ndarray:
-    visited = np.take_along_axis(points, tours[..., None], 1)
-    return np.linalg.norm(visited - np.roll(visited, 1, 1), axis=-1).sum(1)
+    def canonical(self, x: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        return plane.anticlockwise_from_left(x, answers, 1)
 
+    def as_stored(self, output: np.ndarray) -> np.ndarray:
+        return plane.opened(output)
 
-class TravellingSalesman(Task):
-    def model(self) -> nn.Module:
-        return PointerNet(2, 96, encoder="transformer", layers=4, heads=6, glimpses=1)
+    def cost(self, x: Tensor, found: Tensor, right: Tensor) -> Tensor:
+        visited = x[:, None].take_along_dim(found[..., None], 2)
+        return (visited - visited.roll(1, 2)).norm(dim=-1).sum(-1)
 
-    def loss(self, model: nn.Module, rng: np.random.Generator, device: torch.device) -> Tensor:
-        cities = int(rng.integers(5, 101))
-        points = random_cities(rng, CITIES_PER_BATCH // cities // 2, cities)
-        tours = solve_batch(points, seed=int(rng.integers(2**62)))
-        # Half a turn gives a second example from one search: it starts from the opposite corner.
-        points, tours = (
-            np.concatenate([points, points.max(1, keepdims=True) - points]),
-            np.tile(tours, (2, 1)),
-        )
-        target = torch.from_numpy(canonical(points, tours)).to(device)
-        return model(torch.from_numpy(points).float().to(device), target)
-
-    @cached_property
-    def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        points = np.random.default_rng(VALIDATION_SEED).random((128, 50, 2))
-        return points, tour_lengths(points, solve_batch(points))
-
-    def validate(self, model: Any, device: torch.device) -> dict[str, float]:
-        points, best = self._held_out
-        tours = model.decode(torch.from_numpy(points).float().to(device)).indices.cpu().numpy()
-        lengths = tour_lengths(points, tours)
+    def metrics(self, x: np.ndarray, found: np.ndarray, right: np.ndarray) -> dict[str, float]:
+        ours, best = plane.cycle_lengths(x, found), plane.cycle_lengths(x, right)
+        ratios = np.divide(ours, best, out=np.ones(len(x)), where=best > 0)
         return {
-            "greedy_gap_percent": float(100 * (lengths / best - 1).mean()),
-            "length": float(lengths.mean()),
+            "gap_percent": 100 * float(ratios.mean() - 1),
+            "length": float(ours.mean()),
+            "reference_length": float(best.mean()),
         }
+
+    def draw(self, axes: Any, x: np.ndarray, answer: np.ndarray) -> None:
+        plane.draw_cycles(axes, x, answer[None])
+        axes.set_aspect("equal")
+
+    def _decode(self, model: Any, x: Tensor, beam: int, lengths: Any) -> tuple[Tensor, Tensor]:
+        """The shortest tour in the beam."""
+        tours, log_prob = model.decode(x, beam=beam, n_best=beam)
+        tours, log_prob = tours.view(len(x), beam, -1), log_prob.view(len(x), beam)
+        best = self.cost(x, tours.clamp_min(0), tours).masked_fill(~log_prob.isfinite(), torch.inf).argmin(1)
+        return tours[range(len(x)), best], log_prob[range(len(x)), best]
+
+
+_task = TravellingSalesman()
+predict, exact, evaluate, plot = _task.predict, _task.exact, _task.evaluate, _task.plot
