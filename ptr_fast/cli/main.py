@@ -14,6 +14,7 @@ from typing import NoReturn
 COMMANDS = [
     "tsp",
     "pointing",
+    "ask",
     "train",
     "check",
     "bench",

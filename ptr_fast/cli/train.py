@@ -15,6 +15,7 @@ FLAGS_OF_TASKS = {
     "hull": "pointing",
     "delaunay": "pointing",
     "tsp": "pointing",
+    "babi": "ask",
 }
 
 _RUN_OPTIONS = ("minutes", "steps", "resume", "seed", "device", "autocast", "accumulate", "workers")
