@@ -42,7 +42,7 @@ include tests/native/targets.mk
 
 demo: build
 	$(BIN)/ptr-fast tsp --random 10000 --plot tour.png
-	$(BIN)/ptr-fast bench --no-compile
+	$(BIN)/ptr-fast bench --op additive_scores --no-compile
 
 bench: build $(VENV)/hosts
 	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json

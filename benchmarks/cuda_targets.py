@@ -80,7 +80,7 @@ def one_query(shape: tuple[int, ...], features: int, device: torch.device) -> Jo
 
 def softmax(width: int, dtype: torch.dtype, device: torch.device, elements: int = 2**27) -> Job:
     shape = (elements // width, width)
-    comparison = kernels.softmax("masked_softmax", shape, dtype=dtype, device=device, compiled=False)
+    comparison = kernels.named("masked_softmax", shape, False, kernels.Inputs(dtype, device), compiled=False)
     moved = math.prod(shape) * (2 * dtype.itemsize + 1)
     comparison.contenders["copy"] = copier(moved, device)
     comparison.check = lambda ours, theirs: None if theirs is None else assert_agree(ours, theirs)
@@ -134,9 +134,9 @@ def jobs(device: torch.device) -> Iterator[Callable[[], Job]]:
         for backward in (False, True):
             yield partial(scores, shape, backward, dtype, device)
     for shape in ((512, 5, 100), (64, 8, 50257)):
-        yield lambda shape=shape: Job(kernels.beam_step(shape, device=device), {})
+        yield lambda shape=shape: Job(kernels.named("beam_step", shape, given=kernels.Inputs(device=device)), {})
     for shape in ((4096, 100), (256, 50257)):
-        yield lambda shape=shape: Job(kernels.masked_sample(shape, device=device), {})
+        yield lambda shape=shape: Job(kernels.named("masked_sample", shape, given=kernels.Inputs(device=device)), {})
 
 
 def result_of(job: Job, lane_cycles_a_second: float, bytes_a_second: float) -> dict[str, Any]:

@@ -20,32 +20,30 @@ ONE_QUERY = [(16, 1, 400, 512), (128, 1, 50, 128), (1, 1, 1000, 128), (7, 1, 153
 @both_passes
 @pytest.mark.parametrize("shape", MANY_QUERIES, ids=kernels.label)
 def test_additive_scores(compare: Any, shape: tuple[int, ...], backward: bool) -> None:
-    compare("many queries", kernels.additive("additive_scores", shape, backward))
+    compare("many queries", kernels.named("additive_scores", shape, backward))
 
 
 @both_passes
 @pytest.mark.parametrize("shape", ONE_QUERY, ids=kernels.label)
 def test_one_query(compare: Any, shape: tuple[int, ...], backward: bool) -> None:
-    compare("one query", kernels.additive("additive_scores", shape, backward), rounds=21)
+    compare("one query", kernels.named("additive_scores", shape, backward), rounds=21)
 
 
 @both_passes
 @pytest.mark.parametrize("shape", [(64, 50, 50, 128), (16, 1, 400, 256)], ids=kernels.label)
 @pytest.mark.parametrize("op", ["pointer_log_probs", "additive_attention", "pointer_cross_entropy"])
 def test_fused(compare: Any, op: str, shape: tuple[int, ...], backward: bool) -> None:
-    compare("fused", kernels.additive(op, shape, backward))
+    compare("fused", kernels.named(op, shape, backward))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_half_precision(compare: Any, dtype: torch.dtype) -> None:
-    compare("other inputs", kernels.additive("additive_scores", MANY_QUERIES[0], dtype=dtype))
+    compare("other inputs", kernels.named("additive_scores", MANY_QUERIES[0], given=kernels.Inputs(dtype)))
 
 
 @pytest.mark.parametrize("scale", [0.001, 5, 50])
 def test_other_magnitudes(compare: Any, scale: float) -> None:
-    comparison = kernels.additive("additive_scores", MANY_QUERIES[0], scale=scale)
-    comparison.shape += f", values ×{scale}"
-    compare("other inputs", comparison)
+    compare("other inputs", kernels.named("additive_scores", MANY_QUERIES[0], given=kernels.Inputs(scale=scale)))
 
 
 def test_memory(compare: Any) -> None:

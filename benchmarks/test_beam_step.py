@@ -9,4 +9,4 @@ SHAPES = [(32, 16, 50), (16, 4, 50_000), (1, 128, 1000), (257, 5, 101), (8, 256,
 
 @pytest.mark.parametrize("shape", SHAPES, ids=kernels.label)
 def test_beam_step(compare: Any, shape: tuple[int, ...]) -> None:
-    compare("beam_step", kernels.beam_step(shape), rounds=21)
+    compare("beam_step", kernels.named("beam_step", shape), rounds=21)

@@ -35,9 +35,9 @@ def test_against_no_mask(compare: Any, shape: tuple[int, ...], backward: bool) -
 @both_passes
 @pytest.mark.parametrize("shape", SHAPES[:2], ids=kernels.label)
 def test_masked_softmax(compare: Any, shape: tuple[int, ...], backward: bool) -> None:
-    compare("softmax", kernels.softmax("masked_softmax", shape, backward), rounds=21)
+    compare("softmax", kernels.named("masked_softmax", shape, backward), rounds=21)
 
 
 @pytest.mark.parametrize("shape", SHAPES[:3], ids=kernels.label)
 def test_masked_sample(compare: Any, shape: tuple[int, ...]) -> None:
-    compare("softmax", kernels.masked_sample(shape))
+    compare("softmax", kernels.named("masked_sample", shape))

@@ -33,6 +33,9 @@ const cpu::Kernels& active_kernels() {
 void bind_instruction_sets(py::module_& module) {
   module.def("instruction_set", [] { return active_kernels().name; });
   module.def("use_instruction_set", use_instruction_set);
+  module.def("peak", [](int function, int64_t count, py::handle where) {
+    Site(where).launch(&cpu::Kernels::peak, PeakParams{static_cast<PeakParams::Function>(function), count});
+  });
   module.def("instruction_sets", [] {
     py::list names;
     for (auto* const* kernels = cpu::supported_kernels(); *kernels; ++kernels) names.append((*kernels)->name);

@@ -153,4 +153,10 @@ struct DecodeParams {
   float* log_prob;         // [batch, results], -inf where the beam found no more sequences
 };
 
+// For benchmarks: evaluates one function `count` times, shared among the threads.
+struct PeakParams {
+  enum Function : int32_t { kDivision, kExp, kTanh } function;
+  int64_t count;
+};
+
 }  // namespace ptr_fast

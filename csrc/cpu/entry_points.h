@@ -16,5 +16,6 @@ void decode(const DecodeParams& params, int threads);
 void coverage(const CoverageParams& params, int threads);
 void lstm(const LstmParams& params, int threads);
 void lstm_backward(const LstmParams& params, int threads);
+void peak(const PeakParams& params, int threads);
 
 }  // namespace ptr_fast::cpu::PTR_FAST_ISA

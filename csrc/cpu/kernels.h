@@ -18,6 +18,7 @@ struct Kernels {
   void (*coverage)(const CoverageParams&, int threads);
   void (*lstm)(const LstmParams&, int threads);
   void (*lstm_backward)(const LstmParams&, int threads);
+  void (*peak)(const PeakParams&, int threads);
 };
 
 // The tables that this processor can run, fastest first, ending in nullptr.

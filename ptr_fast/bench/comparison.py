@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from ptr_fast.bench.limits import Work, least_time
+
 OURS = "ptr_fast"
 _SECONDS_A_TURN = 0.01
 
@@ -33,6 +35,7 @@ class Comparison:
     contenders: dict[str, Callable[[], Any]]  # OURS first, then the peers
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     check: Callable[[Any, Any], None] = assert_agree  # called with our result and each peer's
+    work: Work | None = None  # what no kernel could avoid
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Measurement:
     shape: str
     seconds: dict[str, float]  # a call's median time
     peak_bytes: dict[str, int | None]  # the memory that a call adds; None where the system cannot tell
+    limit: tuple[float, str] | None = None  # the least possible time, and what sets it
 
     @property
     def speedup(self) -> float:
@@ -67,9 +71,9 @@ def measure(comparison: Comparison, rounds: int = 9, seconds: float = 3.0) -> Me
             first = _time(call, 1, device)
             repeats = max(1, min(1000, int(_SECONDS_A_TURN / first)))
             times[name].append(first if first > 5 * _SECONDS_A_TURN else _time(call, repeats, device))
-    return Measurement(
-        comparison.name, comparison.shape, {n: statistics.median(t) for n, t in times.items()}, peaks
-    )
+    medians = {name: statistics.median(turns) for name, turns in times.items()}
+    limit = least_time(comparison.work) if comparison.work and device.type == "cpu" else None
+    return Measurement(comparison.name, comparison.shape, medians, peaks, limit)
 
 
 def _time(call: Callable[[], Any], repeats: int, device: torch.device) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,33 +11,74 @@ from torch import Tensor
 from torch.nn import functional
 
 from ptr_fast import ops
-from ptr_fast.bench.comparison import OURS, Comparison
+from ptr_fast.bench.comparison import OURS, Comparison, assert_agree
 
 CPU = torch.device("cpu")
 
+# Each op's usual shapes, which `ptr-fast bench` times: B×T×S×H, rows×S, or B×K×S.
+SHAPES: dict[str, list[tuple[int, ...]]] = {
+    "additive_scores": [(128, 48, 48, 128), (16, 1, 400, 512)],
+    "pointer_log_probs": [(16, 1, 400, 256)],
+    "additive_attention": [(64, 50, 50, 128)],
+    "pointer_cross_entropy": [(64, 50, 50, 128)],
+    "masked_softmax": [(1000, 1000)],
+    "masked_log_softmax": [(1000, 1000)],
+    "masked_sample": [(1000, 1000)],
+    "beam_step": [(16, 4, 50_000)],
+}
+FORWARD_ONLY = ("masked_sample", "beam_step")
 
-def additive(
-    op: str,
-    shape: Sequence[int],
-    backward: bool = False,
-    *,
-    dtype: torch.dtype = torch.float32,
-    device: torch.device = CPU,
-    compiled: bool = True,
-    scale: float = 1.0,
+
+@dataclass(frozen=True)
+class Inputs:
+    dtype: torch.dtype = torch.float32
+    device: torch.device = CPU
+    scale: float = 1.0  # of queries and keys
+    kept: float = 0.9  # the share that masks keep
+    strided: bool = False  # the last two dimensions lie swapped in memory
+
+    def normal(self, *shape: int, scale: float = 1.0) -> Tensor:
+        x = torch.randn(*shape, dtype=self.dtype, device=self.device) * scale
+        return x.mT.contiguous().mT if self.strided and x.ndim > 1 else x
+
+    def mask(self, *shape: int) -> Tensor:
+        mask = torch.rand(*shape, device=self.device) < self.kept
+        mask[..., 0] = True
+        return mask
+
+
+USUAL = Inputs()
+
+
+def named(
+    op: str, shape: Sequence[int], backward: bool = False, given: Inputs = USUAL, *, compiled: bool = True
 ) -> Comparison:
-    """One of the four additive ops at (B, T, S, H), with a tenth of the keys masked. T = 1 is a decoding step."""
-    batch, steps, keys, hidden = shape
+    """Any op in SHAPES. Those in FORWARD_ONLY ignore `backward` and `compiled`."""
+    if op in FORWARD_ONLY:
+        comparison = (_beam_step if op == "beam_step" else _masked_sample)(shape, given)
+    else:
+        comparison = (_additive if len(shape) == 4 else _softmax)(op, shape, backward, given, compiled)
+    notes = {
+        f"values ×{given.scale}": given.scale != 1,
+        f"{given.kept:.0%} kept": given.kept != USUAL.kept and op not in ("additive_scores", "beam_step"),
+        "strided": given.strided,
+    }
+    comparison.shape = ", ".join([comparison.shape, *(note for note, holds in notes.items() if holds)])
+    return comparison
+
+
+def _additive(op: str, shape: Sequence[int], backward: bool, given: Inputs, compiled: bool) -> Comparison:
+    """T = 1 is a decoding step."""
+    (batch, steps, keys, hidden), device = shape, given.device
     rows = (batch,) if steps == 1 else (batch, steps)
-    normal = partial(torch.randn, dtype=dtype, device=device)
     inputs = [
-        normal(*rows, hidden) * scale,
-        normal(batch, keys, hidden) * scale,
-        normal(hidden) / math.sqrt(hidden),
+        given.normal(*rows, hidden, scale=given.scale),
+        given.normal(batch, keys, hidden, scale=given.scale),
+        given.normal(hidden, scale=hidden**-0.5),
     ]
     if op == "additive_attention":
-        inputs.append(normal(batch, keys, hidden))
-    mask = _mask((batch, *[1] * (len(rows) - 1), keys), device)
+        inputs.append(given.normal(batch, keys, hidden))
+    mask = given.mask(batch, *[1] * (len(rows) - 1), keys)
     dropped, target = ~mask, torch.zeros(rows, dtype=torch.int64, device=device)
 
     def ours(query: Tensor, key: Tensor, v: Tensor, *value: Tensor) -> Tensor:
@@ -62,35 +104,32 @@ def additive(
         return functional.cross_entropy(scores.view(-1, keys), target.view(-1))
 
     functions = {OURS: ours, "eager": plain} | ({"compiled": compiled_afresh(plain)} if compiled else {})
-    return comparison_of(op, shape, functions, inputs, backward)
+    comparison = comparison_of(op, shape, functions, inputs, backward)
+    # Two units share a division forward, and each has its own backward. A lone query cannot share exponentials.
+    kept = 1 if op == "additive_scores" else given.kept
+    units, read = math.prod(shape) * kept, sum(x.nbytes for x in inputs) * (kept + backward)
+    maths = {"tanh": units * (1 + backward)} if steps == 1 else {"division": units * (0.5 + backward)}
+    comparison.work = {**maths, "memory": read}
+    return comparison
 
 
-def softmax(
-    op: str,
-    shape: Sequence[int],
-    backward: bool = False,
-    *,
-    dtype: torch.dtype = torch.float32,
-    device: torch.device = CPU,
-    compiled: bool = True,
-) -> Comparison:
-    """masked_softmax or masked_log_softmax at (rows, S), with a tenth of the positions masked."""
-    x, mask = torch.randn(*shape, dtype=dtype, device=device), _mask(shape, device)
+def _softmax(op: str, shape: Sequence[int], backward: bool, given: Inputs, compiled: bool) -> Comparison:
+    x, mask = given.normal(*shape), given.mask(*shape)
     dropped, normalize = ~mask, torch.log_softmax if op == "masked_log_softmax" else torch.softmax
 
     def plain(x: Tensor) -> Tensor:
         return normalize(x.masked_fill(dropped, -math.inf), -1)
 
     functions: dict[str, Callable[..., Tensor]] = {OURS: partial(getattr(ops, op), mask=mask), "eager": plain}
-    return comparison_of(
-        op, shape, functions | ({"compiled": compiled_afresh(plain)} if compiled else {}), [x], backward
-    )
+    functions |= {"compiled": compiled_afresh(plain)} if compiled else {}
+    comparison = comparison_of(op, shape, functions, [x], backward)
+    exps = x.numel() * (1 + (backward and op == "masked_log_softmax"))
+    comparison.work = {"exp": exps, "memory": mask.nbytes + x.nbytes * (2 + 3 * backward)}
+    return comparison
 
 
-def masked_sample(
-    shape: Sequence[int], *, dtype: torch.dtype = torch.float32, device: torch.device = CPU
-) -> Comparison:
-    x, mask = torch.randn(*shape, dtype=dtype, device=device), _mask(shape, device)
+def _masked_sample(shape: Sequence[int], given: Inputs) -> Comparison:
+    x, mask = given.normal(*shape), given.mask(*shape)
     dropped = ~mask
 
     def plain() -> tuple[Tensor, Tensor]:
@@ -101,23 +140,22 @@ def masked_sample(
     def check(*draws: tuple[Tensor, Tensor]) -> None:
         for index, log_prob in draws:
             expected = x.masked_fill(dropped, -math.inf).log_softmax(-1).gather(1, index[:, None])[:, 0]
-            torch.testing.assert_close(log_prob, expected)
+            assert_agree(log_prob, expected)
 
     contenders: Any = {OURS: lambda: ops.masked_sample(x, mask), "eager": plain}
-    return Comparison("masked_sample", label(shape, dtype), contenders, device, check)
+    work: Any = {"exp": x.numel(), "memory": x.nbytes + mask.nbytes}
+    return Comparison("masked_sample", label(shape, x.dtype), contenders, x.device, check, work)
 
 
-def beam_step(
-    shape: Sequence[int], *, dtype: torch.dtype = torch.float32, device: torch.device = CPU
-) -> Comparison:
-    """At (B, K, S), keeping K. The peer is spared splitting its indices into parents and tokens."""
-    scores = -torch.rand(*shape[:2], dtype=dtype, device=device)
-    log_probs, width = torch.randn(*shape, dtype=dtype, device=device).log_softmax(-1), shape[1]
+def _beam_step(shape: Sequence[int], given: Inputs) -> Comparison:
+    """Keeps K. The peer is spared splitting its indices into parents and tokens."""
+    scores, log_probs, width = given.normal(*shape[:2]), given.normal(*shape), shape[1]
+    log_probs.copy_(log_probs.log_softmax(-1))
     contenders = {
         OURS: lambda: ops.beam_step(scores, log_probs, width)[0],
         "eager": lambda: (scores.unsqueeze(-1) + log_probs).flatten(1).topk(width)[0],
     }
-    return Comparison("beam_step", label(shape, dtype), contenders, device)
+    return Comparison("beam_step", label(shape, given.dtype), contenders, given.device, work={"memory": log_probs.nbytes})
 
 
 def label(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> str:
@@ -130,12 +168,6 @@ def with_backward(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], above: Tensor
 ) -> Callable[[], Any]:
     return lambda: torch.autograd.grad(function(*inputs), inputs, above)
-
-
-def _mask(shape: Sequence[int], device: torch.device) -> Tensor:
-    mask = torch.rand(*shape, device=device) < 0.9
-    mask[..., 0] = True
-    return mask
 
 
 def compiled_afresh(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

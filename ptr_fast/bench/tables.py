@@ -26,12 +26,15 @@ def table(measurements: Sequence[Measurement]) -> str:
     """The speed-up and the second memory figure are against the fastest peer."""
     names = list(dict.fromkeys(name for m in measurements for name in m.seconds))
     rows = [["", "shape", *names, "speed-up", "peak MB, ours / peer"]]
+    has_limits = any(m.limit for m in measurements)
+    rows[0] += ["of the limit"] * has_limits
     for m in measurements:
         times = [duration(m.seconds[name]) if name in m.seconds else "" for name in names]
         peer = min((name for name in m.seconds if name != OURS), key=m.seconds.__getitem__, default=None)
         speedup = "" if peer is None else f"{m.speedup:.{1 if m.speedup >= 2 else 2}f}×"
         memory = " / ".join(megabytes(m.peak_bytes[name]) for name in (OURS, peer) if name is not None)
-        rows.append([m.name, m.shape, *times, speedup, memory])
+        share = f"{m.limit[0] / m.seconds[OURS]:.0%} {m.limit[1]}" if m.limit else ""
+        rows.append([m.name, m.shape, *times, speedup, memory, *[share] * has_limits])
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width if i < 2 else "-" * (width - 1) + ":" for i, width in enumerate(widths)])
     return "\n".join(

@@ -39,6 +39,11 @@ def instruction_set(name: str) -> Iterator[None]:
         native.use_instruction_set(before)
 
 
+def run_at_peak(function: str, count: int) -> None:
+    """Evaluates the CPU kernels' "division", "exp" or "tanh" that often and nothing else, for benchmarks."""
+    native.peak(("division", "exp", "tanh").index(function), count, torch.get_num_threads())
+
+
 def usable_device(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(1, device=device).device

@@ -1,9 +1,10 @@
 import json
+import re
 
 import pytest
 import torch
 
-from ptr_fast.bench import OURS, Comparison, measure
+from ptr_fast.bench import OURS, Comparison, kernels, measure
 from ptr_fast.cli.main import main
 from ptr_fast.ops.dispatch import has_kernels
 from ptr_fast.verify import CASES, Case
@@ -49,6 +50,14 @@ def test_bench_reports_the_shape_asked_for(tmp_path, capsys):
     ]
     assert all(row["speedup"] == row["seconds"]["eager"] / row["seconds"][OURS] for row in rows)
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_bench_knows_every_op_and_its_shape(capsys):
+    for op, (usual, *_) in kernels.SHAPES.items():
+        assert main(["bench", "--op", op, "--shape", ",".join("3" * len(usual)), "--no-compile"]) == 0
+        assert re.search(rf"{op} .*% (division|exp|memory)", capsys.readouterr().out)
+    assert main(["bench", "--op", "beam_step", "--shape", "3,3"]) == 2
+    assert "the shape of beam_step is B,K,S" in capsys.readouterr().err
 
 
 def test_contenders_that_disagree_are_not_timed():

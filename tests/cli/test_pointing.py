@@ -37,8 +37,8 @@ def test_delaunay_as_json(run, tmp_path):
     )
     assert (
         sorted(map(sorted, result["indices"])) == [[0, 1, 3], [0, 2, 3], [1, 2, 3]] and result["equals_exact"]
-    assert result["exact"] == result["indices"]
     )
+    assert result["exact"] == result["indices"]
 
 
 @pytest.mark.parametrize("command", ["hull", "delaunay"])
