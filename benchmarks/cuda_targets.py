@@ -134,9 +134,13 @@ def jobs(device: torch.device) -> Iterator[Callable[[], Job]]:
         for backward in (False, True):
             yield partial(scores, shape, backward, dtype, device)
     for shape in ((512, 5, 100), (64, 8, 50257)):
-        yield lambda shape=shape: Job(kernels.named("beam_step", shape, given=kernels.Inputs(device=device)), {})
+        yield lambda shape=shape: Job(
+            kernels.named("beam_step", shape, given=kernels.Inputs(device=device)), {}
+        )
     for shape in ((4096, 100), (256, 50257)):
-        yield lambda shape=shape: Job(kernels.named("masked_sample", shape, given=kernels.Inputs(device=device)), {})
+        yield lambda shape=shape: Job(
+            kernels.named("masked_sample", shape, given=kernels.Inputs(device=device)), {}
+        )
 
 
 def result_of(job: Job, lane_cycles_a_second: float, bytes_a_second: float) -> dict[str, Any]:

@@ -43,7 +43,9 @@ def test_half_precision(compare: Any, dtype: torch.dtype) -> None:
 
 @pytest.mark.parametrize("scale", [0.001, 5, 50])
 def test_other_magnitudes(compare: Any, scale: float) -> None:
-    compare("other inputs", kernels.named("additive_scores", MANY_QUERIES[0], given=kernels.Inputs(scale=scale)))
+    compare(
+        "other inputs", kernels.named("additive_scores", MANY_QUERIES[0], given=kernels.Inputs(scale=scale))
+    )
 
 
 def test_memory(compare: Any) -> None:

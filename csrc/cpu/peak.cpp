@@ -27,7 +27,8 @@ void repeat(int64_t count, Function function) {
 void peak(const PeakParams& p, int threads) {
   for_parts(threads, threads, [&](int) {
     const int64_t count = p.count / threads;
-    if (p.function == PeakParams::kDivision) repeat(count, [](Vec x) PTR_FAST_LAMBDA { return quotient(splat(3), x); });
+    if (p.function == PeakParams::kDivision)
+      repeat(count, [](Vec x) PTR_FAST_LAMBDA { return quotient(splat(3), x); });
     if (p.function == PeakParams::kExp) repeat(count, [](Vec x) PTR_FAST_LAMBDA { return exp(x); });
     if (p.function == PeakParams::kTanh) repeat(count, [](Vec x) PTR_FAST_LAMBDA { return tanh(x); });
   });

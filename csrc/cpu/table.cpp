@@ -3,8 +3,18 @@
 
 namespace ptr_fast::cpu::PTR_FAST_ISA {
 
-extern const Kernels kernels = {
-    PTR_FAST_ISA_NAME, attend, attend_backward, prepare_keys, softmax,      softmax_backward, sample,
-    beam_step,         decode, coverage,        lstm,         lstm_backward, peak};
+extern const Kernels kernels = {PTR_FAST_ISA_NAME,
+                                attend,
+                                attend_backward,
+                                prepare_keys,
+                                softmax,
+                                softmax_backward,
+                                sample,
+                                beam_step,
+                                decode,
+                                coverage,
+                                lstm,
+                                lstm_backward,
+                                peak};
 
 }  // namespace ptr_fast::cpu::PTR_FAST_ISA

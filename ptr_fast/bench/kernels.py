@@ -155,7 +155,9 @@ def _beam_step(shape: Sequence[int], given: Inputs) -> Comparison:
         OURS: lambda: ops.beam_step(scores, log_probs, width)[0],
         "eager": lambda: (scores.unsqueeze(-1) + log_probs).flatten(1).topk(width)[0],
     }
-    return Comparison("beam_step", label(shape, given.dtype), contenders, given.device, work={"memory": log_probs.nbytes})
+    return Comparison(
+        "beam_step", label(shape, given.dtype), contenders, given.device, work={"memory": log_probs.nbytes}
+    )
 
 
 def label(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> str:

@@ -20,13 +20,18 @@ def add_parser(subparsers: Any) -> None:
     summary = "time the kernels against eager and compiled PyTorch on this machine"
     parser = subparsers.add_parser("bench", help=summary, description=summary)
     add = parser.add_argument
-    add("--op", action="append", choices=kernels.SHAPES, help="may be repeated (default: all, or the first that fits --shape)")
+    add(
+        "--op",
+        action="append",
+        choices=kernels.SHAPES,
+        help="may be repeated (default: all, or the first that fits --shape)",
+    )
     add(
         "--shape",
         action="append",
         type=_shape,
         metavar="B,T,S,H",
-        help="batch, queries, keys, hidden; or rows,S for softmax and sampling; or B,K,S for beam_step. May be repeated",
+        help="batch, queries, keys, hidden; rows,S for softmax and sampling; B,K,S for beam_step; may be repeated",
     )
     add("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
     add("--device", default="cpu")
@@ -57,7 +62,9 @@ def _cases(ops: list[str] | None, shapes: list[tuple[int, ...]] | None) -> list[
     cases = [(op, shape) for op in ops for shape in shapes]
     for op, shape in cases:
         if rank[op] != len(shape):
-            raise ValueError(f"the shape of {op} is {_SIZES[rank[op]]}, but {kernels.label(shape)} has {len(shape)} sizes")
+            raise ValueError(
+                f"the shape of {op} is {_SIZES[rank[op]]}, but {kernels.label(shape)} has {len(shape)} sizes"
+            )
     return cases
 
 
@@ -77,11 +84,13 @@ def run(arguments: argparse.Namespace) -> None:
         for backward in ((False,) if op in kernels.FORWARD_ONLY else (False, True))
     ]
     measurements = [
-        measure(kernels.named(*row, given, compiled=not arguments.no_compile), seconds=1.5)
-        for row in tqdm(rows, disable=None, leave=False)
+        measure(kernels.named(op, shape, backward, given, compiled=not arguments.no_compile), seconds=1.5)
+        for op, shape, backward in tqdm(rows, disable=None, leave=False)
     ]
     cpu = f"{torch.get_num_threads()} threads, {build_info()['cpu']}"
-    title = f"{torch.cuda.get_device_name(device) if device.type == 'cuda' else cpu}, torch {torch.__version__}"
+    title = (
+        f"{torch.cuda.get_device_name(device) if device.type == 'cuda' else cpu}, torch {torch.__version__}"
+    )
     if arguments.json:
         print(json.dumps([dataclasses.asdict(m) | {"speedup": m.speedup} for m in measurements]))
     else:

@@ -28,8 +28,16 @@ class Delaunay(PointingTask):
     most_items, skips_duplicates = 1000, True
 
     def answers(self, x: np.ndarray) -> np.ndarray:
-        x = self.normalised(x)
-        return self.canonical(x, padded([_triangles(points).ravel() for points in x]))
+        unit = self.normalised(x)
+        triangles = padded([_triangles(points).ravel() for points in unit])
+        triangles = triangles.reshape(len(x), triangles.shape[1] // 3, 3)
+        # Rounding lifts points off their line, which Qhull answers with slivers.
+        corners = unit[np.arange(len(x))[:, None, None], triangles]
+        sides = corners - np.roll(corners, 1, 2)
+        flat = np.abs(plane.cross(sides[:, :, 0], sides[:, :, 1])) <= _slack(x)[:, None] * np.abs(sides).max(
+            (2, 3)
+        )
+        return trimmed(self.canonical(unit, np.where(flat[..., None], -1, triangles).reshape(len(x), -1)))
 
     def draw_size(self, rng: np.random.Generator, least: int, most: int) -> int:
         """Mostly small: the work for each triangle grows with n."""
@@ -79,8 +87,10 @@ class Delaunay(PointingTask):
         return np.array(
             [
                 _as_set(a).keys() == _as_set(b).keys()
-                or ((a >= 0).sum() == (b >= 0).sum() and _is_delaunay(points, a[a >= 0].reshape(-1, 3)))
-                for points, a, b in zip(self.normalised(x), found, right, strict=True)
+                or (
+                    (a >= 0).sum() == (b >= 0).sum() and _is_delaunay(points, a[a >= 0].reshape(-1, 3), slack)
+                )
+                for points, slack, a, b in zip(self.normalised(x), _slack(x), found, right, strict=True)
             ]
         )
 
@@ -98,32 +108,45 @@ def _triangles(points: np.ndarray) -> np.ndarray:
     from scipy import spatial
 
     try:
-        return spatial.Delaunay(points).simplices
+        found = spatial.Delaunay(points)
     except spatial.QhullError:  # they lie on one line
         return np.empty((0, 3), np.int64)
+    if len(found.coplanar) and len(np.unique(found.simplices)) < len(np.unique(points, axis=0)):
+        raise ValueError(
+            "some points are too close together, for the size of the whole, to triangulate exactly"
+        )
+    return found.simplices
+
+
+def _slack(x: np.ndarray) -> np.ndarray:
+    """[B]: how far rounding may have moved a point, in the unit square's terms."""
+    extent = np.ptp(x, axis=1).max(1)
+    return 8 * np.finfo(float).eps * np.abs(x).max((1, 2)) / np.where(extent > 0, extent, 1)
 
 
 def _as_set(answer: np.ndarray) -> dict[frozenset[int], list[int]]:
     return {frozenset(triple): triple for triple in answer[answer >= 0].reshape(-1, 3).tolist()}
 
 
-def _is_delaunay(points: np.ndarray, triangles: np.ndarray) -> bool:
+def _is_delaunay(points: np.ndarray, triangles: np.ndarray, slack: float) -> bool:
     """Given the right number of triangles. Where four points share a circle, more than one answer is right."""
     b, c = (points[triangles[:, i]] - points[triangles[:, 0]] for i in (1, 2))
     turn = plane.cross(b, c)
-    if not turn.all():
+    if (np.abs(turn) <= slack * np.maximum(np.abs(b), np.abs(c)).max(1)).any():
         return False
     normal = b * (c**2).sum(1, keepdims=True) - c * (b**2).sum(1, keepdims=True)
     centres = normal[:, ::-1] * (-1, 1) / (2 * turn[:, None])  # from the first corner
     others = points - points[triangles[:, :1]]
-    squared = (others**2).sum(-1)
-    inside = 2 * (others * centres[:, None]).sum(-1) - squared > 1e-9 * squared
+    inside = (
+        2 * (others * centres[:, None]).sum(-1) - (others**2).sum(-1)
+        > 8 * slack * np.hypot(*centres.T)[:, None]
+    )
     # With empty circles, only triangles in one circle can overlap, and these then leave an edge open.
     turned = np.where(turn[:, None] < 0, triangles[:, ::-1], triangles)
     sides = {(t[i - 1], t[i]) for t in turned.tolist() for i in range(3)}
     outer = np.array([side for side in sides if side[::-1] not in sides])
     starts = points[outer[:, :1]]
-    beyond = plane.cross(points[outer[:, 1:]] - starts, points - starts) < -1e-12
+    beyond = plane.cross(points[outer[:, 1:]] - starts, points - starts) < -slack
     return len(sides) == triangles.size and not inside.any() and not beyond.any()
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ptr_fast.files import naming, read_text
 
 _SEPARATORS = str.maketrans(',;"', "   ")
+_DECIMAL_COMMA = re.compile(r"[^,]*(,\d[^,]*)?")
 _EXAMPLE = re.compile(r"^[-+.\d]\S*\s+[-+]?\.?\d|(^|\s)[-+.\de]+\s+output\s+\d")  # even a damaged one
 
 
@@ -32,7 +33,7 @@ def read_examples(
     by_size: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
     with naming(path):
         for number, line in enumerate(read_text(path).lower().split("\n"), 1):
-            if re.search(r"\d,\d\S*[\s;]", line) and "." not in line:
+            if "." not in line and all(_DECIMAL_COMMA.fullmatch(word) for word in re.split(r"[\s;]", line)):
                 line = line.replace(",", ".")
             line = line.translate(_SEPARATORS).strip()
             if not line or line[0] == "#" or (not by_size and not _EXAMPLE.search(line)):

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -47,7 +48,15 @@ class PointingTask(Problem, BatchedTask):
     validation_size: ClassVar[int] = 10
     validation_count: ClassVar[int] = 500
 
+    def __init_subclass__(cls) -> None:
+        """Makes an option that a subclass sets in its body the default, which a dataclass would overwrite."""
+        if defaults := {field.name: Any for field in fields(PointingTask) if field.name in vars(cls)}:
+            cls.__annotations__ = defaults | cls.__annotations__
+            dataclass(cls)
+
     def __post_init__(self) -> None:
+        self.data = None if self.data is None else Path(self.data)
+        self.start_from = None if self.start_from is None else os.fspath(self.start_from)
         for name, known in (("method", SUPERVISED + REINFORCED), ("architecture", ARCHITECTURES)):
             if getattr(self, name) not in known:
                 raise ValueError(f"{name} is {getattr(self, name)!r}, but must be one of: {', '.join(known)}")
@@ -71,6 +80,8 @@ class PointingTask(Problem, BatchedTask):
 
     def model(self) -> nn.Module:
         given = {name: getattr(self, name) for name in _NETWORK_OPTIONS if getattr(self, name) is not None}
+        if self.start_from is not None and self.stored_config is not None:
+            return (Seq2Seq if "items" in self.stored_config else PointerNet)(**self.stored_config)
         if self.start_from is not None:
             if given or self.architecture != "pointer":
                 raise ValueError("a model to start from brings its own architecture; leave those options out")
@@ -80,6 +91,8 @@ class PointingTask(Problem, BatchedTask):
         if self.architecture == "pointer":
             if network.get("encoder") != self.network.get("encoder") and self.layers is None:
                 network.pop("layers", None)
+            size = check_count("hidden_size", network.get("hidden_size", 128))
+            network["heads"] = next(heads for heads in (network.get("heads", 4), 4, 1) if size % heads == 0)
             return PointerNet(**network)
         if unused := given.keys() - {"hidden_size"}:
             raise ValueError(f"a sequence-to-sequence model has no option {', '.join(sorted(unused))}")
@@ -129,7 +142,7 @@ class PointingTask(Problem, BatchedTask):
         return ((costs - baseline) * model.log_likelihood(x, drawn)).mean()
 
     def validate(self, model: Any, device: torch.device) -> dict[str, float]:
-        rows = [self.metrics(x, self.ask(model, x, 1), right) for x, right in self._held_out]
+        rows = [self.score(model, x, right, 1) for x, right in self._held_out]
         weights = [len(x) for x, _ in self._held_out]
         return {name: float(np.average([row[name] for row in rows], weights=weights)) for name in rows[0]}
 

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from ptr_fast.files import atomic_path
+from ptr_fast.models import PointerNet
 from ptr_fast.models.index_model import IndexModel
 from ptr_fast.ops.checks import check_count
 from ptr_fast.tasks.example_file import Examples, read_examples
 from ptr_fast.tsp.instance import as_numbers
+from ptr_fast.tsp.pointer import check_beam
 
 TEST_SEED = 2**41
-MOST_BEAMS = 10_000
 _ITEMS_AT_ONCE = 2**16
 
 
@@ -82,15 +83,16 @@ class Problem(ABC):
         *,
         data: str | os.PathLike[str] | None = None,
         sizes: Sequence[int] | None = None,
-        count: int = 1000,
+        count: int | None = None,
         beam: int | None = None,
         seed: int = 0,
     ) -> list[dict[str, float]]:
         """A row of metrics for each size: on the file `data`, or on `count` fresh instances of each of `sizes`."""
-        beam, count = self.test_beam if beam is None else beam, check_count("count", count)
-        if data is not None and sizes is not None:
-            raise ValueError("give either a data file or sizes")
+        beam = self.test_beam if beam is None else beam
+        if data is not None and (sizes is not None or count is not None):
+            raise ValueError("give either a data file, or sizes and a count")
         if data is None:
+            count = 1000 if count is None else check_count("count", count)
             sizes = sizes or ([model.config["items"]] if "items" in model.config else self.test_sizes)
             tests = [
                 self.fresh_examples([TEST_SEED, check_count("seed", seed, 0), n], count, n) for n in sizes
@@ -102,7 +104,7 @@ class Problem(ABC):
                 "n": x.shape[1],
                 "instances": len(x),
                 "beam": beam,
-                **self.metrics(x, self.ask(model, x, beam), right),
+                **self.score(model, x, right, beam),
             }
             for x, right in tests
         ]
@@ -139,14 +141,16 @@ class Problem(ABC):
                 raise ValueError(f"the output must name each of the {n} items once")
             return output
 
-        groups = read_examples(path, self.network["input_size"], answer)
-        return [Examples(x, self._by_first_names(x, answers)) for x, answers in groups]
+        return read_examples(path, self.network["input_size"], answer)
+
+    def score(self, model: IndexModel, x: np.ndarray, right: np.ndarray, beam: int) -> dict[str, float]:
+        found = self.ask(model, x, beam)
+        return self.metrics(x, self._by_first_names(x, found), self._by_first_names(x, right))
 
     def ask(self, model: IndexModel, x: np.ndarray, beam: int) -> np.ndarray:
         self.check_fits(model)
         self._check_size(x.shape[1])
-        if check_count("beam", beam) > MOST_BEAMS:
-            raise ValueError(f"beam is {beam:,}, but may be at most {MOST_BEAMS:,}")
+        beam = check_beam(beam, x.shape[1])
         if x.size == 0:
             return np.empty((len(x), 0), np.int64)
         at_once = max(1, _ITEMS_AT_ONCE // (x.shape[1] * max(1, beam // 16)))
@@ -161,7 +165,9 @@ class Problem(ABC):
             raise ValueError(f"the model was made for another task: this one needs a PointerNet with {needs}")
 
     def _ask_part(self, model: IndexModel, x: np.ndarray, beam: int) -> np.ndarray:
-        order, lengths = _distinct_first(x) if self.skips_duplicates else (None, None)
+        order, lengths = (
+            _distinct_first(x) if self.skips_duplicates and isinstance(model, PointerNet) else (None, None)
+        )
         x = self.normalised(x if order is None else np.take_along_axis(x, order[..., None], 1))
         indices, log_prob = self._decode(model, torch.from_numpy(x).to(model.first_input), beam, lengths)
         if not log_prob.isfinite().all():

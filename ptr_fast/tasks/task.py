@@ -19,6 +19,8 @@ class Task(ABC):
     learning_rate = 3e-3
     weight_decay = 0.02  # of the matrices
 
+    stored_config: dict[str, Any] | None = None  # on resuming, the trainer sets this to the model's own
+
     # The trainer sets these before each loss.
     done = 0.0  # the share of the budget that is spent
     batch_number = 0  # counts the batches of all steps and processes

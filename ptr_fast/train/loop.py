@@ -11,13 +11,13 @@ import filelock
 import torch
 from tqdm import tqdm
 
-from ptr_fast.models.checkpoint import MODEL_FILE, check_savable, save
+from ptr_fast.models.checkpoint import MODEL_FILE, check_savable, read_file, save
 from ptr_fast.ops.checks import check_count
 from ptr_fast.ops.dispatch import usable_device
 from ptr_fast.tasks.task import Task, options_of
 from ptr_fast.train.optimizers import optimizers_for
 from ptr_fast.train.report import write_report
-from ptr_fast.train.state import STATE_FILE, Progress, load_state, save_state, state_in
+from ptr_fast.train.state import STATE_FILE, Progress, digests_of, load_state, save_state, state_in
 from ptr_fast.train.step import Stepper
 from ptr_fast.train.team import joined
 
@@ -54,7 +54,7 @@ def train(
         workers = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
     workers = check_count("workers", workers, 0)
     if resume:
-        state_in(folder)
+        task.stored_config = read_file(state_in(folder))[0].get("config")
     elif any((folder / name).exists() for name in (STATE_FILE, MODEL_FILE)):
         raise FileExistsError(f"{folder} already holds a run; resume it, or choose another folder")
 
@@ -63,7 +63,9 @@ def train(
         model = task.model().to(team.device)
         check_savable(model)
         optimizers = optimizers_for(model, task.learning_rate, task.weight_decay)
-        progress = Progress(type(task).__name__, seed, task.minutes, None, options=options_of(task))
+        progress = Progress(
+            type(task).__name__, seed, task.minutes, None, options=options_of(task), digests=digests_of(task)
+        )
         with _locked(folder) if team.leads else nullcontext():
             if resume:
                 progress = load_state(folder / STATE_FILE, progress, model, optimizers)
@@ -104,7 +106,7 @@ def _finish(stepper: Stepper, folder: Path) -> None:
                 _validate(stepper, folder)
                 bar.set_postfix(progress.history[-1])
                 save_is_due = True
-            if save_is_due:
+            if save_is_due or progress.step == 1:  # a folder with a model always has a state to resume
                 save_state(folder / STATE_FILE, progress, stepper.model, stepper.optimizers)
                 saved_at = progress.seconds
 

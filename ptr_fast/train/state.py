@@ -1,6 +1,8 @@
 """A run's state in one safetensors file, from which it goes on as if it had never stopped."""
 
+import hashlib
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import torch
 from torch import nn
 
 from ptr_fast.models.checkpoint import read_file, write_file
+from ptr_fast.tasks.task import options_of
 
 STATE_FILE = "state.safetensors"
 
@@ -25,6 +28,9 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
     loss_sum: float = 0.0  # since the last validation
     options: dict[str, Any] = field(default_factory=dict)  # the task's
+    digests: dict[str, str] = field(
+        default_factory=dict
+    )  # of the options that are files, or folders of text files
     accumulate: int = 1
     autocast: bool = False
 
@@ -51,6 +57,21 @@ def state_in(folder: Path) -> Path:
     return folder / STATE_FILE
 
 
+def digests_of(task: Any) -> dict[str, str]:
+    digests = {}
+    for name in options_of(task):
+        if isinstance(value := getattr(task, name), os.PathLike) and (
+            Path(value).is_file() or Path(value).is_dir()
+        ):
+            files, digest = [Path(value), *sorted(Path(value).rglob("*.txt"))], hashlib.sha256()
+            for file in filter(Path.is_file, files):
+                with file.open("rb") as stream:
+                    while chunk := stream.read(2**24):
+                        digest.update(chunk)
+            digests[name] = digest.hexdigest()
+    return digests
+
+
 def stored_options(folder: Path, task: str) -> dict[str, Any]:
     path = state_in(folder)
     return _progress_in(read_file(path)[0], path, task).options
@@ -72,7 +93,13 @@ def load_state(
     header, tensors = read_file(path)
     progress = _progress_in(header, path, wanted.task)
     for name, value in progress.options.items():
-        if wanted.options.get(name, value) != value:
+        if name in progress.digests and name in wanted.digests:
+            if wanted.digests[name] != progress.digests[name]:
+                raise ValueError(
+                    f"{wanted.options[name]} is not the {name} that the run in {path.parent} began with"
+                )
+            progress.options[name] = wanted.options[name]  # it may have moved
+        elif wanted.options.get(name, value) != value:
             raise ValueError(f"{path.parent} holds a run with {name} {value!r}, not {wanted.options[name]!r}")
     config = json.loads(json.dumps(model.config))
     for name, value in header.get("config", {}).items():

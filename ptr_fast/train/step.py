@@ -1,6 +1,7 @@
 """One step of training: its batches, their gradients and the update."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -74,13 +75,20 @@ class Stepper:
         if isinstance(task, BatchedTask):
             places = ((step, part) for step in itertools.count(progress.step) for part in self.parts)
             source = _Batches(task, progress.seed)
+            if workers:
+                source[0, 0]  # reads the task's files once, and here, where an error is one line
             self.batches = iter(DataLoader(source, batch_size=None, sampler=places, num_workers=workers))
 
     def __call__(self) -> float:
         """Returns the mean loss of this process's batches."""
         progress = self.progress
         self.model.train().zero_grad()
-        loss = sum(self._add_gradient(part) for part in self.parts)
+        loss = float(sum(self._add_gradient(part) for part in self.parts))
+        if not math.isfinite(loss):
+            raise ValueError(
+                f"the loss is {loss} at step {progress.step}; does an answer break the model's rules, "
+                "such as by a repeat? The last saved state is unharmed"
+            )
         if not nn.utils.clip_grad_norm_(self.model.parameters(), 1.0).isfinite():
             raise ValueError(
                 f"the gradient is not finite at step {progress.step}; the last saved state is unharmed"
@@ -89,7 +97,7 @@ class Stepper:
             for group in optimizer.param_groups:
                 group["lr"] = self.task.learning_rate * learning_rate_factor(progress.step, progress.done)
             optimizer.step()
-        return float(loss)
+        return loss
 
     def _add_gradient(self, part: int) -> Tensor:
         progress, batch = self.progress, next(self.batches)

@@ -21,6 +21,12 @@ def into_unit_square(points: np.ndarray) -> np.ndarray:
     return points / np.where(extent > 0, extent, 1)
 
 
+def check_beam(beam: int, items: int) -> int:
+    if check_count("beam", beam) > (widest := min(MOST_BEAMS, MOST_BEAMS_TIMES_CITIES // max(items, 1))):
+        raise ValueError(f"beam is {beam:,}, but may be at most {widest:,} for {items:,} points")
+    return int(beam)
+
+
 def pointer_tours(
     points: np.ndarray,
     model: str | os.PathLike[str] | torch.nn.Module,
@@ -28,16 +34,20 @@ def pointer_tours(
     device: str | torch.device | None,
 ) -> np.ndarray:
     """The tours [found, n] that end up in a beam over points [n, 2]. A model given as an object stays on its device."""
-    cities, beam = len(points), check_count("beam", beam)
+    cities, beam = len(points), check_beam(beam, len(points))
     if cities > MOST_CITIES:
         raise ValueError(
             f"a step-by-step PointerNet takes at most {MOST_CITIES:,} cities, but there are {cities:,}"
         )
-    if beam > (widest := min(MOST_BEAMS, MOST_BEAMS_TIMES_CITIES // cities)):
-        raise ValueError(f"beam is {beam:,}, but may be at most {widest:,} for {cities:,} cities")
     network: Any = model if isinstance(model, torch.nn.Module) else load(model, device or "cpu")
-    if not isinstance(network, PointerNet) or network.input_size != points.shape[1]:
-        raise ValueError(f"the model must be a PointerNet over {points.shape[1]} coordinates")
+    if (
+        not isinstance(network, PointerNet)
+        or network.input_size != points.shape[1]
+        or network.rules.end_token
+    ):
+        raise ValueError(
+            f"the model must be a PointerNet over {points.shape[1]} coordinates, with no end token"
+        )
     x = torch.from_numpy(into_unit_square(points)).to(network.first_input)
     found = network.decode(x[None], beam=beam, n_best=beam)
     tours = found.indices.view(beam, cities)[found.log_prob.view(beam).isfinite()]

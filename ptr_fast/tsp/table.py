@@ -48,7 +48,7 @@ def parse(text: str, name: str, encoding: str) -> Instance:
         columns = _unnamed_columns(table, numeric)
     _check_nothing_is_lost(table, [] if metric == "matrix" else preamble, columns)
 
-    if metric != "matrix" and _ends_in_total(table, columns):
+    if metric != "matrix" and ends_in_total(table, columns):
         del table.rows[-1], table.lines[-1]
 
     ids, names = _labels(table, columns)
@@ -78,7 +78,7 @@ def _is_surely_matrix(table: Table, columns: list[int]) -> bool:
     )
 
 
-def _ends_in_total(table: Table, columns: list[int]) -> bool:
+def ends_in_total(table: Table, columns: list[int]) -> bool:
     """Whether the last row is a spreadsheet's total, not a stop that happens to be called so."""
     last = [cell.strip().lower() for cell in table.rows[-1]]
     if len(table.rows) < 2 or {"total", "totals", "grand total", "sum"}.isdisjoint(last):

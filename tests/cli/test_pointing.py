@@ -69,6 +69,14 @@ def test_the_campus(capsys):
         "3 1.5 -2",
         "3,1.5,-2",
         "[3, 1.5, -2]",
+        "{3, 1.5, -2}",
+        "x = np.array([3,\n  1.5, -2])\n",
+        "numbers: 3 1.5 -2",
+        "3, 1,5, -2",
+        "red fig 3\npear 1.5\nsour red plum -2\n",
+        "name,price\n#1 fig,3\npear,1.5\nplum,-2\nTotal,2.5\n",
+        "Prices 2024\n3\n1.5\n-2\n",
+        "Fruit, by price\nname,price\nfig,3\npear,1.5\nplum,-2\n",
         "3;1,5;-2",
         "3 1,5 -2",
         "3\n1.5\n-2\n",
@@ -89,6 +97,7 @@ def test_numbers_as_people_save_them(text, tmp_path):
 def test_a_column_by_title_or_number(run):
     for column in ("B", "2"):
         assert run("sort", "a,b\n5,9\n7,4\n", "--column", column).startswith("model: 4 9\n")
+    assert run("sort", "unit price\n9\n4\n", "--column", "unit price").startswith("model: 4 9\n")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +106,21 @@ def test_a_column_by_title_or_number(run):
         ("sort", "", "found no numbers"),
         ("sort", "1\ntwo\n3\n", "line 2"),
         ("sort", "1\nnan\n3\n", "not a finite number"),
-        ("sort", "3,1\n2,7\n", "decimal marks or separators"),
+        ("sort", "3,1\n2,7\n", "part of the numbers"),
+        ("sort", "1 000\n2 500\n950\n", "part of the numbers"),
+        ("sort", "1,200; 950; 3,400", "thousands"),
+        ("sort", "$5\n3\n4\n", "line 1"),
+        ("sort", "price\nN/A\n3\n4\n", "line 2"),
+        ("sort", "price\n3\n#DIV/0!\n4\n", "line 3"),
+        ("sort", "price\n(500)\n300\n", "line 2"),
+        ("sort", "id,price\n1,5\n2,3\n3,\n", "line 4, column 2"),
+        ("sort", "name,2024\na,3\nb,1\n", "could be a header"),
+        ("sort", "1700000000000000100 1700000000000000001", "beyond 16 digits"),
+        (
+            "delaunay",
+            "x,y\n0,0\n" + "".join(f"600000.00{i},4800000.00{i * i % 7}\n" for i in range(9)),
+            "too close",
+        ),
         ("sort", "a,b\n5,9\n7,4\n", "--column"),
         ("sort", "name,price\nfig,\npear,2\nplum,3\n", "line 2"),
         ("hull", "x,y,z\n1,2,3\n4,5,6\n", "two coordinates"),

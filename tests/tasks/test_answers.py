@@ -74,6 +74,17 @@ def test_either_diagonal_of_a_square_is_delaunay_but_not_both():
     assert task.is_right(x, found, right).tolist() == [True, False, False, False]
 
 
+@pytest.mark.parametrize(("step", "offset"), [(0.1, (1000, 1300)), (0.001, 43.55)])
+def test_rounded_coordinates_give_no_slivers(step, offset):
+    task, lattice = (
+        task_named("delaunay"),
+        np.array([[(i + j, j - i) for i in range(4) for j in range(4)]], float),
+    )
+    x = lattice * step + offset
+    assert len(task.exact(x)[0]) == 18 and len(task.exact(x[:, :4])[0]) == 0
+    assert task.is_right(x, task.answers(lattice), task.answers(x)).all()
+
+
 def test_degenerate_inputs_have_exact_answers():
     line = np.array([[[1, 2], [3, 6], [0, 0], [2, 4]]])
     assert task_named("hull").exact(line)[0].tolist() == [2, 1]

@@ -9,6 +9,7 @@ import pytest
 import ptr_fast as pf
 from ptr_fast.cli.main import main
 from ptr_fast.tasks import task_named
+from ptr_fast.tasks.pointing import PointingTask
 from ptr_fast.train import train
 
 TINY = {"hidden_size": 16, "encoder": "lstm", "relative": 0, "glimpses": 0}
@@ -77,6 +78,28 @@ def test_damaged_example_files(task, text, message, tmp_path):
         task_named(task).read(tmp_path / "bad.txt")
 
 
+def test_a_run_outlives_the_model_it_started_from(tmp_path):
+    pf.save(pf.PointerNet(1, 8), tmp_path / "first.safetensors")
+    options = {"start_from": tmp_path / "first.safetensors", "sizes": [3], "batch_size": 2}
+    train(task_named("sort", **options), tmp_path / "run", steps=1)
+    (tmp_path / "first.safetensors").unlink()
+    assert train(task_named("sort", **options), tmp_path / "run", steps=2, resume=True)["step"] == 2
+
+
+def test_a_task_of_ones_own_sets_options_in_its_body_and_must_keep_the_rules(tmp_path):
+    class Repeating(PointingTask):
+        network = {"input_size": 1, "hidden_size": 8}  # noqa: RUF012
+        sizes, batch_size = (4, 4), 7
+
+        def answers(self, x):
+            return np.zeros(x.shape[:2], int)
+
+    assert Repeating().batch(np.random.default_rng(0))[0].shape == (7, 4, 1)
+    assert Repeating(batch_size=2).batch_size == 2
+    with pytest.raises(ValueError, match="break the model's rules"):
+        train(Repeating(), tmp_path, steps=1)
+
+
 def test_training_on_a_file_resumes_with_its_options(tmp_path, capsys):
     (tmp_path / "hulls.txt").write_text(HULLS * 10)
     data, out = ["--data", str(tmp_path / "hulls.txt")], ["--out", str(tmp_path / "run")]
@@ -102,6 +125,13 @@ def test_training_on_a_file_resumes_with_its_options(tmp_path, capsys):
     assert main(["train", "hull", *out, "--resume", "--steps", "60"]) == 0
     assert main(["train", "hull", *out, "--resume", "--method", "own"]) == 2
     assert "with method 'teacher', not 'own'" in capsys.readouterr().err
+    (tmp_path / "moved.txt").write_text(HULLS * 10)
+    assert (
+        main(["train", "hull", *out, "--resume", "--data", str(tmp_path / "moved.txt"), "--steps", "61"]) == 0
+    )
+    (tmp_path / "moved.txt").write_text(HULLS * 9)
+    assert main(["train", "hull", *out, "--resume"]) == 2
+    assert "is not the data that the run" in capsys.readouterr().err
     assert main(["eval", "hull", *data, "--model", out[1], "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["results"]
     assert [(row["n"], row["instances"], row["accuracy_percent"]) for row in rows] == [

@@ -67,7 +67,7 @@ def test_workers_make_the_same_batches(tmp_path):
 
 def test_a_killed_run_resumes_as_if_never_stopped(tmp_path):
     run = subprocess.Popen([sys.executable, *COMMAND, *SORT, "--steps", "150", "--out", tmp_path / "killed"])
-    while not (tmp_path / "killed/state.safetensors").exists() and run.poll() is None:
+    while not (tmp_path / "killed/loss.png").exists() and run.poll() is None:
         time.sleep(0.01)
     run.kill(), run.wait()
     assert len(state(tmp_path / "killed")[0]) < 3
