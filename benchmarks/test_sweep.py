@@ -32,7 +32,9 @@ def draw(seed: int) -> Case:
         kept=rng.choice([0.9, 0.9, 0.5, 0.05]),
         strided=rng.random() < 0.2,
     )
-    return partial(kernels.named, op, shape, rng.random() < 0.5, inputs), rng.choice([1, 2])
+    # With tiny inputs a query's gradient cancels to rounding noise, on which no two contenders agree.
+    backward = rng.random() < 0.5 and inputs.scale >= 1
+    return partial(kernels.named, op, shape, backward, inputs), rng.choice([1, 2])
 
 
 @contextmanager

@@ -85,12 +85,26 @@ PTR_FAST_INLINE float exp_sum(const float* logits, int64_t count, float shift, f
 }
 
 // Masked positions stay exact even in a row that is otherwise NaN.
-PTR_FAST_INLINE Vec probability(Vec logits, Vec terms, float inverse_sum) {
+template <class FloatOrVec>
+PTR_FAST_INLINE Vec probability(Vec logits, Vec terms, FloatOrVec inverse_sum) {
   return logits == -kInf ? Vec{} : terms * inverse_sum;
 }
 
-PTR_FAST_INLINE Vec log_probability(Vec logits, float shift, float log_sum) {
+template <class FloatOrVec>
+PTR_FAST_INLINE Vec log_probability(Vec logits, FloatOrVec shift, FloatOrVec log_sum) {
   return logits == -kInf ? logits : (logits - shift) - log_sum;
+}
+
+// Backward, from an output y and its gradient g; `total` is the row's sum of terms. The output shows what was
+// masked, so the mask is not needed. A gradient there may be NaN, and is dropped.
+template <bool kLog>
+PTR_FAST_INLINE Vec gradient_term(Vec y, Vec g) {
+  return y == (kLog ? -kInf : 0.0f) ? Vec{} : (kLog ? g : g * y);
+}
+
+template <bool kLog, class FloatOrVec>
+PTR_FAST_INLINE Vec logit_gradient(Vec y, Vec g, FloatOrVec total) {
+  return y == (kLog ? -kInf : 0.0f) ? Vec{} : (kLog ? g - exp(y) * total : y * (g - total));
 }
 
 inline float log_of(float sum) { return log(splat(sum))[0]; }

@@ -1,5 +1,6 @@
 #include "cpu/distribution.h"
 #include "cpu/entry_points.h"
+#include "cpu/softmax_across.h"
 #include "cpu/threads.h"
 
 namespace ptr_fast::cpu::PTR_FAST_ISA {
@@ -46,10 +47,8 @@ void softmax_rows(const SoftmaxParams& p, Range rows) {
   }
 }
 
-// The output shows what was masked, so the mask is not needed. A gradient there may be NaN, and is dropped.
 template <bool kLog>
 void softmax_backward_rows(const SoftmaxParams& p, Range rows) {
-  constexpr float kMasked = kLog ? -kInf : 0.0f;
   const int64_t slots = p.slots;
   Buffer<float> spare_out(padded(slots)), spare_grad(padded(slots));
   RowCursor cursor(p.grid, rows.begin);
@@ -58,13 +57,11 @@ void softmax_backward_rows(const SoftmaxParams& p, Range rows) {
     const float* grad =
         view_row(spare_grad, p.grad_out, cursor.offset(p.grad_out), p.grad_out.slot_stride, slots);
     const float total = sum_over(slots, [&](int64_t i, auto lanes) PTR_FAST_LAMBDA {
-      const Vec y = lanes.load(out + i), g = lanes.load(grad + i);
-      return y == kMasked ? Vec{} : (kLog ? g : g * y);
+      return gradient_term<kLog>(lanes.load(out + i), lanes.load(grad + i));
     });
     produce_row(p.grad_x, cursor.offset(p.grad_x), p.grad_x.slot_stride, slots, spare_grad,
                 [&](int64_t i, auto lanes) PTR_FAST_LAMBDA {
-                  const Vec y = lanes.load(out + i), g = lanes.load(grad + i);
-                  return y == kMasked ? Vec{} : (kLog ? g - exp(y) * total : y * (g - total));
+                  return logit_gradient<kLog>(lanes.load(out + i), lanes.load(grad + i), total);
                 });
   }
 }
@@ -73,13 +70,19 @@ void softmax_backward_rows(const SoftmaxParams& p, Range rows) {
 
 void softmax(const SoftmaxParams& p, int threads) {
   if (p.slots == 0) return;
-  parallel_for(p.grid.rows, 2 * p.slots + 30, threads,
-               [&](Range rows) { p.log ? softmax_rows<true>(p, rows) : softmax_rows<false>(p, rows); });
+  parallel_for(p.grid.rows, 2 * p.slots + 30, threads, [&](Range rows) {
+    if (across::suits(p, p.out))
+      return p.log ? across::softmax<true>(p, rows) : across::softmax<false>(p, rows);
+    p.log ? softmax_rows<true>(p, rows) : softmax_rows<false>(p, rows);
+  });
 }
 
 void softmax_backward(const SoftmaxParams& p, int threads) {
   if (p.slots == 0) return;
   parallel_for(p.grid.rows, 2 * p.slots + 30, threads, [&](Range rows) {
+    if (across::suits(p, p.grad_x)) {
+      return p.log ? across::softmax_backward<true>(p, rows) : across::softmax_backward<false>(p, rows);
+    }
     p.log ? softmax_backward_rows<true>(p, rows) : softmax_backward_rows<false>(p, rows);
   });
 }

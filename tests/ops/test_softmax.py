@@ -66,3 +66,24 @@ def test_every_half_value_is_read_and_rounded_as_torch_does(dtype, device):
         found = pf.beam_step(addend, every.view(-1, 1, 1), 1)[0][:, 0]
         normal = ~((every.float().abs() < 2e-38) & (every != 0))  # the kernels flush float32's denormals
         assert_close(found[normal], (every + addend[:, 0])[normal], atol=0, rtol=0, equal_nan=True)
+
+
+@both
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("slots", [1, 2, 11, 15, 70])
+def test_many_rows_that_are_short_or_side_by_side(op, blank, dtype, slots, device):
+    def layouts(x):
+        return [x, x.mT.contiguous().mT, x.repeat_interleave(2, -1)[..., ::2]]
+
+    x, above = (3 * torch.randn(2, 2, 83, slots, device=device)).to(dtype)
+    mask = torch.rand(x.shape, device=device) < 0.7
+    mask[:, 5], mask[0, 9], x[0, 9, 0], x[:, 5] = False, True, math.nan, math.inf
+    masks = [*layouts(mask), mask[:, :1], mask[..., :1], None]
+    for x_as_laid, keep in [(laid, keep) for laid in layouts(x) for keep in masks]:
+        inputs = [x_as_laid.detach().requires_grad_(), x.double().requires_grad_()]
+        outputs = [op(given, keep) for given in inputs]
+        grads = [torch.autograd.grad(y, given, above.to(y))[0] for y, given in zip(outputs, inputs, strict=True)]
+        for ours, exact in (outputs, grads):
+            tolerance = 2e-5 if dtype == torch.float32 else 1e-2
+            assert_close(ours.double(), exact, atol=tolerance, rtol=tolerance, equal_nan=True)
+        assert keep is None or (outputs[0].masked_select(~keep) == blank).all()
