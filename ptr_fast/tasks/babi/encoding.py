@@ -189,9 +189,7 @@ class Encoder:
 
         def frame_of(sentence: Sentence) -> _Frame:
             spans = sentence.annotated or (
-                spans_of_names(sentence.words, annotated)
-                if annotated
-                else spans_by_rule(sentence.words, nouns)
+                spans_of_names(sentence.words, annotated) if annotated else spans_by_rule(sentence, nouns)
             )
             return self._frame(sentence, spans)
 

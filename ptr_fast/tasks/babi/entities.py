@@ -1,6 +1,7 @@
 """Words, and the rule that finds a sentence's entities."""
 
 import re
+import unicodedata
 from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -37,7 +38,7 @@ class Sentence(NamedTuple):
 def parse_sentence(text: str) -> Sentence:
     spellings: list[str] = []
     annotated = []
-    for index, piece in enumerate(_ANNOTATION.split(text)):
+    for index, piece in enumerate(_ANNOTATION.split(unicodedata.normalize("NFC", text))):
         if "[" in piece or "]" in piece:
             raise ValueError(f"a square bracket has no partner in {text[:80]!r}")
         start = len(spellings)
@@ -69,15 +70,17 @@ def names_in(sentences: Iterable[Sentence]) -> set[str]:
     return {word.lower() for s in sentences for word in s.spellings[1:] if word.istitle()} - FUNCTION_WORDS
 
 
-def spans_by_rule(words: tuple[str, ...], nouns: Container[str]) -> list[Span]:
-    """Each noun is an entity. After an article it takes in further nouns: "pink rectangle", "box of chocolates"."""
-    spans, start = [], 0
+def spans_by_rule(sentence: Sentence, nouns: Container[str]) -> list[Span]:
+    """Each noun is an entity. It takes in further ones after an article ("box of nails") or in a name ("New York")."""
+    words, spans, start = sentence.words, [], 0
     while start < len(words):
         end = start + 1
         if words[start] in nouns:
-            while start and words[start - 1] in ARTICLES and end < len(words):
+            has_article = start > 0 and words[start - 1] in ARTICLES
+            while end < len(words):
                 following = end + (words[end] == "of" and end + 1 < len(words))
-                if words[following] not in nouns:
+                is_name = sentence.spellings[start].istitle() and sentence.spellings[following].istitle()
+                if words[following] not in nouns or not (has_article or is_name):
                     break
                 end = following + 1
             spans.append((start, end))

@@ -138,12 +138,13 @@ def test_a_bad_story_or_question(story, question, message):
         ("Zed ran to the mill quickly", ["zed", "mill"]),
         ("The disc is to the left of the pink ring", ["disc", "pink ring"]),
         ("The chest is bigger than the box of nails", ["chest", "box of nails"]),
+        ("Zoe\u0301 Ray flew to New York", ["zoé ray", "new york"]),
         ("Owls are afraid of foxes", ["owls", "foxes"]),
     ],
 )
 def test_the_rule_for_entities(text, entities):
     sentence = parse_sentence(text)
-    spans = spans_by_rule(sentence.words, nouns_in([sentence]))
+    spans = spans_by_rule(sentence, nouns_in([sentence]))
     assert [" ".join(sentence.words[start:end]) for start, end in spans] == entities
 
 
