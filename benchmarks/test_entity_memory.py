@@ -17,8 +17,13 @@ from ptr_fast.tasks.babi.stories import parse_task
 QUESTIONS = 5
 
 
+def scored(sums: Tensor, v: Tensor) -> Tensor:
+    """In the spelling that is faster in each mode."""
+    return (sums.tanh() * v).sum(-1) if torch.compiler.is_compiling() else sums.tanh() @ v
+
+
 def plain_scores(query: Tensor, key: Tensor, v: Tensor) -> Tensor:
-    return (query[:, :, None] + key[:, None]).tanh() @ v
+    return scored(query[:, :, None] + key[:, None], v)
 
 
 def plain_attention(
@@ -32,7 +37,7 @@ def plain_attention(
     feature_weight: Tensor,
     need_weights: bool,
 ) -> tuple[Tensor, Tensor]:
-    scores = (query[:, None] + key + features @ feature_weight).tanh() @ v
+    scores = scored(query[:, None] + key + features @ feature_weight, v)
     weights = scores.masked_fill(~mask, -torch.inf).softmax(1)
     return (weights[:, None] @ value)[:, 0], weights
 
@@ -68,6 +73,40 @@ def test_step(compare: Any, shape: tuple[int, int, int]) -> None:
     contenders = {
         OURS: step_with(entity_memory.additive_attention, entity_memory.additive_scores),
         "eager": step_with(plain_attention, plain_scores),
-        "compiled": step_with(torch.compile(plain_attention), torch.compile(plain_scores)),
+        "compiled": step_with(
+            kernels.compiled_afresh(plain_attention), kernels.compiled_afresh(plain_scores)
+        ),
     }
-    compare("entity memory", Comparison("forward + backward", kernels.label(shape), contenders), rounds=25)
+    compare("entity memory", Comparison("training step", kernels.label(shape), contenders), rounds=25)
+
+
+@pytest.mark.parametrize("shape", [(160, 14), (40, 50)], ids=kernels.label)
+def test_hop(compare: Any, shape: tuple[int, int]) -> None:
+    hidden, links = 64, 25
+    shapes = [
+        (shape[0], hidden),
+        (*shape, hidden),
+        (*shape, hidden),
+        (hidden,),
+        (*shape, links),
+        (links, hidden),
+    ]
+    inputs = [(torch.randn(each) / 4).requires_grad_() for each in shapes]
+    *operands, features, feature_weight = inputs
+    mask, upstream = torch.ones(shape, dtype=torch.bool), (torch.randn(shapes[0]), torch.randn(shape))
+
+    def hop_with(attention: Callable[..., Any]) -> Callable[[], Any]:
+        def hop() -> Any:
+            found = attention(
+                *operands, mask, features=features, feature_weight=feature_weight, need_weights=True
+            )
+            return found, torch.autograd.grad(found, inputs, upstream)
+
+        return hop
+
+    contenders = {
+        OURS: hop_with(entity_memory.additive_attention),
+        "eager": hop_with(plain_attention),
+        "compiled": hop_with(kernels.compiled_afresh(plain_attention)),
+    }
+    compare("entity memory", Comparison("one hop's attention", kernels.label(shape), contenders), rounds=25)

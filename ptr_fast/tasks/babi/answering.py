@@ -34,10 +34,10 @@ def ask(model: EntityMemory, story: str, question: str) -> Answer:
     ]
     sentences = [*parsed.statements, parsed.questions[0].sentence]
     unknown = {
-        w: s
-        for each in sentences
-        for w, s in zip(each.words, each.spellings, strict=True)
-        if w not in encoder.ids
+        word: spelling
+        for sentence in sentences
+        for word, spelling in zip(sentence.words, sentence.spellings, strict=True)
+        if word not in encoder.ids
     }
     return Answer(text, hops, list(unknown.values()), encoded.absent)
 
@@ -52,10 +52,8 @@ def evaluate(
         wrong, asked = count_errors(model, encoder, [encoder.encode(story) for story in stories])
         rows.append({"task": name, "questions": asked, "error_percent": 100 * wrong / asked})
     if len(rows) > 1:
-        asked, mean = (
-            sum(row["questions"] for row in rows),
-            sum(row["error_percent"] for row in rows) / len(rows),
-        )
+        asked = sum(row["questions"] for row in rows)
+        mean = sum(row["error_percent"] for row in rows) / len(rows)
         rows.append({"task": "mean", "questions": asked, "error_percent": mean})
     return rows
 

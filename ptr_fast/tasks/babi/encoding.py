@@ -167,15 +167,10 @@ class Encoder:
         for story in stories:
             names, rows = list(story.entities), slice(len(answers), len(answers) + len(story.answers))
             as_words = said[rows][..., [self.ids.get(name, UNKNOWN) for name in names]]
-            best = np.concatenate(
-                [pointed[rows, :, : len(names)] + as_words, said[rows, :, RESERVED:]], 2
-            ).argmax(2)
-            for choices, length in zip(best.tolist(), lengths[rows], strict=True):
-                answers.append(
-                    tuple(
-                        names[c] if c < len(names) else self.words[c - len(names)] for c in choices[:length]
-                    )
-                )
+            options = [*names, *self.words]
+            chances = np.concatenate([pointed[rows, :, : len(names)] + as_words, said[rows, :, RESERVED:]], 2)
+            for choices, length in zip(chances.argmax(2).tolist(), lengths[rows], strict=True):
+                answers.append(tuple(options[choice] for choice in choices[:length]))
         return answers
 
     def _frames(self, story: Story) -> tuple[list[_Frame], list[_Frame]]:

@@ -10,10 +10,10 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ptr_fast.files import as_text, naming, read_text
-from ptr_fast.tasks.babi.entities import Sentence, parse_sentence
+from ptr_fast.tasks.babi.entities import ARTICLES, Sentence, parse_sentence
 
 FOLDERS = {"1k": "en", "10k": "en-10k"}
-MAX_CHARACTERS = 200_000_000  # in a task file; the largest of bAbI's has 5 million
+MAX_CHARACTERS = 200_000_000  # in a task file
 MAX_TYPED_CHARACTERS = 1_000_000
 _TASK_FILE = re.compile(r"qa(\d+)_(?:(.*)_)?(train|test)\.txt(?:\.gz)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"\s*(\d{1,9})(?:[.):]\s*|\s+|$)(.*)")
@@ -22,6 +22,7 @@ _ANSWER = re.compile(r" *\t.*|\s*(?:[\w-]+, ?)*[\w-]+(?:\s[\d\s]*)?")  # after a
 _CLAUSE_END = re.compile(
     r"(\bthe (?:\w+ )?[a-z]+)(?:,|,? (?:and|but))(?: then)? (?=(?:[A-Z]\w*|he|she|they) [a-z])"
 )
+_JOINING = frozenset({"and", "are", "in", "is", "of", "or", "than", "to", "up"})
 _SENTENCE_END = re.compile(r"(?<=[.!?;])(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bMrs\.)(?!\d)")
 
 
@@ -97,15 +98,26 @@ def parse_typed(text: str, question: str) -> Story:
 
 
 def _unwrapped(text: str) -> list[str]:
-    """Where sentences end in full stops, an unnumbered line in lower case goes on with an unfinished one."""
-    lines: list[str] = []
-    has_stops = "." in "".join(map(_unnumbered, text.splitlines()))
-    for line in (line.strip() for line in text.splitlines() if not line.lstrip().startswith("#")):
-        if has_stops and lines and lines[-1][-1:].isalnum() and "?" not in lines[-1] and line[:1].islower():
-            lines[-1] += f" {line}"
-        else:
-            lines.append(_unnumbered(line))
-    return lines
+    """The lines without their numbers, joined where a sentence was wrapped."""
+    lines = [line.strip() for line in text.splitlines() if not line.lstrip().startswith("#")]
+    pieces = [
+        f" {line}" if _is_wrapped(before, line) else f"\n{_unnumbered(line)}"
+        for before, line in pairwise(["", *lines])
+    ]
+    return "".join(pieces).split("\n")
+
+
+def _is_wrapped(before: str, line: str) -> bool:
+    """A missing full stop is not enough: one of the two parts must be unable to stand alone."""
+    if not (before[-1:].isalnum() and line[:1].isalpha()) or "?" in before.rpartition(".")[2]:
+        return False
+    end, start = _unnumbered(before).rpartition(".")[2].split(), line.partition(".")[0].split()
+    is_short = "." in line and min(len(end), len(start)) < 3
+    return (
+        any(word in _JOINING | ARTICLES for word in end[-1:])
+        or start[0] in _JOINING
+        or (is_short and line[0].islower())
+    )
 
 
 def _unnumbered(line: str) -> str:
@@ -147,9 +159,8 @@ def _read_archive(path: Path, split: str, tasks: Sequence[int], size: str | None
         with tarfile.open(path) as archive:
             members = {PurePath(member.name): member for member in archive if member.isfile()}
             chosen, stories = _choose(members, split, tasks, size), {}
-            for file in filter(
-                chosen.__contains__, members
-            ):  # in the archive's order: gzip cannot seek backwards
+            # In the archive's order, because gzip must start over to seek backwards.
+            for file in filter(chosen.__contains__, members):
                 if members[file].size > MAX_CHARACTERS:
                     raise ValueError(f"{file.name} is longer than the limit of {MAX_CHARACTERS:,} characters")
                 content = archive.extractfile(members[file])

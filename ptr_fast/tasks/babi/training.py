@@ -47,10 +47,8 @@ class Babi(Task):
         self._training: list[Encoded] = []
         self._validation: list[list[Encoded]] = []
         for stories in by_task.values():
-            encoded, held_out = (
-                [self._encoder.encode(story) for story in stories],
-                max(len(stories) // HELD_OUT, 1),
-            )
+            encoded = [self._encoder.encode(story) for story in stories]
+            held_out = max(len(stories) // HELD_OUT, 1)
             self._training += encoded[:-held_out]
             self._validation.append(encoded[-held_out:])
         self._batch_size = stories_per_batch(self._training, BATCH_STORIES)

@@ -107,6 +107,8 @@ def test_choosing_files_from_a_folder_or_an_archive(packed, tmp_path):
         "- Ann went to the hall;\n- Bob took the cup.\nWhere is Ann? hall",
         "Ann went to\nthe hall. Where is Ann? Bob took the cup",
         "Ann went to the hall.Bob took the cup.",
+        "ann went to the hall\nbob took the cup.",
+        "Ann went\nto the hall. Bob\ntook the cup.",
         "Ann went to the hall and Bob took the cup.",
         "Ann went to the hall, then Bob took the cup.",
     ],
