@@ -3,7 +3,7 @@
 namespace ptr_fast::cuda {
 namespace {
 
-template <int kHeld>
+template <int kHeld, bool kUnrounded = false>
 struct Softmax {
   using Params = SoftmaxParams;
   static constexpr int kQuads = kHeld, kMostThreads = 1024;
@@ -23,7 +23,7 @@ struct Softmax {
       for_elements<kQuads>([&](int i, int e) { x[i][e] = distribution.probability(x[i][e]); });
     }
     holding.store(p.out, Place(p.grid, row), x);
-    if (p.unrounded.data) holding.store(p.unrounded, Place(p.grid, row), x);
+    if constexpr (kUnrounded) holding.store(p.unrounded, Place(p.grid, row), x);
   }
 
   const Params& p;
@@ -90,6 +90,8 @@ void merge_segments(const Stream& stream, const RowPlan& plan, Summary* of_rows)
 }
 
 void softmax(const SoftmaxParams& p, const Stream& stream) {
+  // A second store leaves registers for fewer slots.
+  if (p.unrounded.data) return launch_softmax<Softmax<2, true>, Softmax<4, true>>(p, stream);
   launch_softmax<Softmax<2>, Softmax<8>>(p, stream);
 }
 

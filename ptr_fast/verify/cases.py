@@ -134,7 +134,8 @@ def _sample_case(seed: int, dtype: torch.dtype) -> Case:
     logits, mask = draw.floats(shape, dtype, draw.choice([1, 5, 100])), draw.mask(shape)
     # Each draw lands in the middle of a likely position's share, where rounding cannot move it to a neighbour.
     shares = torch.nn.functional.pad(ops.masked_softmax(logits.double(), mask), (0, 1))
-    chosen = (shares * torch.rand(shares.shape, generator=draw.generator) ** 4).argmax(-1, keepdim=True)
+    likely = shares * (shares > 1e-5)
+    chosen = (likely * torch.rand(shares.shape, generator=draw.generator) ** 4).argmax(-1, keepdim=True)
     uniform = (shares.cumsum(-1) - shares / 2).gather(-1, chosen).squeeze(-1)
     return Case(
         sample_at, {"logits": logits, "mask": mask, "uniform": uniform}, _softmax_tolerance, True, {"uniform"}
