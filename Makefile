@@ -6,7 +6,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/p
 	-Dpybind11_DIR=$$($(BIN)/python -m pybind11 --cmakedir)
 NATIVE_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: test-integration test-slow demo bench build test lint format
+.PHONY: test-soak test-integration test-slow demo bench build test lint format
 
 # Without a GPU driver, development builds leave CUDA out. `make test-cuda-build` compiles it anyway.
 export PTR_FAST_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
@@ -25,6 +25,9 @@ test: build
 
 test-slow: build
 	$(BIN)/python -m pytest -m slow
+
+test-soak: build
+	$(BIN)/python -m tests.ops.soak $(SOAK)
 
 # The libraries that `fuse` is tested against. Most pin versions that clash, so they come without their dependencies.
 # torchaudio's binaries need the CUDA build of torch; its models are Python, and it imports without them.

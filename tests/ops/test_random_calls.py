@@ -1,4 +1,4 @@
-"""Every op against float64, within the promised bounds. PTR_FAST_CASES=100000 makes it a long run."""
+"""Every op against float64, within the promised bounds. soak.py is the long run."""
 
 import os
 
@@ -7,6 +7,7 @@ import torch
 
 from ptr_fast.ops import dispatch
 from ptr_fast.verify import CASES, Case, worst_error
+from tests.ops import soak
 
 SEEDS = int(os.environ.get("PTR_FAST_CASES", "120"))
 
@@ -25,3 +26,13 @@ def test_the_judge_notices_a_small_error():
         return x * (1.00001 if dispatch.has_kernels(x) else 1)
 
     assert worst_error(Case(slightly_wrong, {"x": torch.ones(3)}, lambda _: 1e-6))[0] > 1
+
+
+def test_the_long_run_resumes_and_remembers_failures(tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        soak, "failure", lambda op, seed, device: seen.append(seed) or (seed == 3 and "wrong")
+    )
+    options = ["--ops", "beam_step", "--state", str(tmp_path / "state.json"), "--cases"]
+    assert [soak.main([*options, count]) for count in ("2", "5", "6")] == [False, True, True]
+    assert seen == [0, 1, 2, 3, 4, 5]
