@@ -121,6 +121,27 @@ struct CoverageParams {
   float* grad_v_and_weight;  // [batch, 2, hidden]
 };
 
+// log(gate · softmax(x · tableᵀ)[target] + other). Everything is contiguous, and width is a multiple of 32.
+struct MixtureParams {
+  int64_t rows, words, width;
+  const float *x, *table;             // [rows, width] and [words, width]
+  const int64_t* target;              // [rows], each in [0, words)
+  const float *log_gate, *log_other;  // [rows]
+  float *log_mixture, *share;         // [rows]; share is the softmax's part of the mixture
+  float *grad_x, *grad_table;         // of minus the sum of log_mixture, or absent; grad_table is added to
+};
+
+// log_softmax(x · tableᵀ) + log_gate, then -inf to the end of the row. Everything is contiguous.
+struct WordParams {
+  static constexpr int64_t kPanelWords = 32;
+  int64_t rows, words, width;
+  int64_t out_stride;     // at least `words`, rounded up to whole panels
+  const float* x;         // [rows, width]
+  const float* panels;    // the table as [panels, width, kPanelWords]
+  const float* log_gate;  // [rows]
+  float* out;             // [rows, out_stride]
+};
+
 // One attention layer of the decoder. Everything is contiguous float32.
 struct DecoderAttention {
   const float* weight;          // [hidden, hidden], applied to the query

@@ -14,6 +14,8 @@ void sample(const SampleParams& params, int threads);
 void beam_step(const BeamStepParams& params, int threads);
 void decode(const DecodeParams& params, int threads);
 void coverage(const CoverageParams& params, int threads);
+void mixture_loss(const MixtureParams& params, int threads);
+void word_log_probs(const WordParams& params, int threads);
 void lstm(const LstmParams& params, int threads);
 void lstm_backward(const LstmParams& params, int threads);
 void peak(const PeakParams& params, int threads);

@@ -16,6 +16,8 @@ struct Kernels {
   void (*beam_step)(const BeamStepParams&, int threads);
   void (*decode)(const DecodeParams&, int threads);
   void (*coverage)(const CoverageParams&, int threads);
+  void (*mixture_loss)(const MixtureParams&, int threads);
+  void (*word_log_probs)(const WordParams&, int threads);
   void (*lstm)(const LstmParams&, int threads);
   void (*lstm_backward)(const LstmParams&, int threads);
   void (*peak)(const PeakParams&, int threads);

@@ -13,6 +13,8 @@ extern const Kernels kernels = {PTR_FAST_ISA_NAME,
                                 beam_step,
                                 decode,
                                 coverage,
+                                mixture_loss,
+                                word_log_probs,
                                 lstm,
                                 lstm_backward,
                                 peak};

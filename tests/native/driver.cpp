@@ -92,6 +92,14 @@ class Trial {
     return operand;
   }
 
+  // For the kernels that take contiguous float32 alone.
+  float* array(int scale, int64_t count) {
+    return static_cast<float*>(floats(DType::kFloat32, scale, 0, count).data);
+  }
+  float* result_array(const char* name, int64_t count) {
+    return static_cast<float*>(result(name, DType::kFloat32, 0, count).data);
+  }
+
   void collect(std::vector<Result>& results, double tolerance) const {
     for (const auto& [name, type, bytes] : wanted_) {
       const double allowed = type == DType::kInt64 ? 0 : type == DType::kFloat32 ? tolerance : 0.01;
@@ -229,21 +237,16 @@ void decode(Trial& t) {
 }
 
 void coverage(Trial& t) {
-  const auto floats = [&](int scale, int64_t count) {
-    return static_cast<float*>(t.floats(kFloat, scale, 0, count).data);
-  };
-  const auto result = [&](int64_t count) {
-    return static_cast<float*>(t.result("coverage", kFloat, 0, count).data);
-  };
+  const auto result = [&](int64_t count) { return t.result_array("coverage", count); };
   CoverageParams p{};
   p.batch = t.size(4), p.steps = t.size(6), p.keys = t.size(40), p.hidden = 16 * t.size(3);
   std::vector<int64_t> lengths(p.batch);
   for (int64_t& length : lengths) length = t.below(p.keys + 1);
-  p.query = floats(0, p.batch * p.steps * p.hidden), p.key = floats(1, p.batch * p.keys * p.hidden);
-  p.v = floats(-1, p.hidden), p.weight = floats(0, p.hidden), p.lengths = lengths.data();
+  p.query = t.array(0, p.batch * p.steps * p.hidden), p.key = t.array(1, p.batch * p.keys * p.hidden);
+  p.v = t.array(-1, p.hidden), p.weight = t.array(0, p.hidden), p.lengths = lengths.data();
   p.log_weights = result(p.batch * p.steps * p.keys);
   t.run.coverage(p, 2);
-  p.grad_log_weights = floats(0, p.batch * p.steps * p.keys);
+  p.grad_log_weights = t.array(0, p.batch * p.steps * p.keys);
   p.grad_query = result(p.batch * p.steps * p.hidden), p.grad_key = result(p.batch * p.keys * p.hidden);
   p.grad_v_and_weight = result(p.batch * 2 * p.hidden);
   t.run.coverage(p, 2);
@@ -282,9 +285,23 @@ void lstm(Trial& t) {
   t.run.lstm_backward(p, 3);
 }
 
+void vocabulary(Trial& t) {
+  const int64_t rows = t.size(220), words = t.size(250), width = 32 * t.size(2),
+                stride = (words + 31) / 32 * 32;
+  const float *x = t.array(0, rows * width), *table = t.array(-1, stride * width),
+              *log_gate = t.array(0, rows);
+  std::vector<int64_t> target(rows);
+  for (int64_t& word : target) word = t.below(words);
+  const auto result = [&](int64_t count) { return t.result_array("vocabulary", count); };
+  t.run.mixture_loss({rows, words, width, x, table, target.data(), log_gate, t.array(2, rows), result(rows),
+                      result(rows), result(rows * width), result(words * width)},
+                     2);
+  t.run.word_log_probs({rows, words, width, stride, x, table, log_gate, result(rows * stride)}, 2);
+}
+
 std::vector<Result> run_all(const cpu::Kernels& kernels) {
   std::vector<Result> results;
-  for (const auto op : {attend, softmax_and_sample, beam_step, decode, coverage, lstm}) {
+  for (const auto op : {attend, softmax_and_sample, beam_step, decode, coverage, lstm, vocabulary}) {
     for (int seed = 0; seed < kTrials; ++seed) {
       Trial trial(kernels, seed);
       op(trial);

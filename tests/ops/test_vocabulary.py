@@ -19,9 +19,13 @@ def problem(rows, words, device="cpu"):
     return floats, torch.randint(words, (rows,), device=device)
 
 
-@pytest.mark.parametrize(("rows", "words"), [(0, 5), (1, 1), (23, 37), (3, 301)])
-def test_loss_and_gradients_equal_the_definition(rows, words, device, monkeypatch):
-    monkeypatch.setitem(vocabulary._LOGITS_AT_ONCE, device.type, 200)
+@pytest.mark.parametrize(("rows", "words"), [(0, 5), (1, 1), (23, 37), (3, 301), (215, 200)])
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_loss_and_gradients_equal_the_definition(rows, words, as_on_a_gpu, device, monkeypatch, threads):
+    threads(2)
+    monkeypatch.setattr(vocabulary, "_LOGITS_AT_ONCE", 600)
+    if as_on_a_gpu:
+        monkeypatch.setattr(vocabulary, "_natively", vocabulary._block_by_block)
     floats, target = problem(rows, words, device)
     exact = [x.detach().double().requires_grad_() for x in floats]
     found = vocabulary.mixture_loss(*floats[:2], target, *floats[2:])
@@ -44,8 +48,20 @@ def test_second_derivatives():
     assert_close(curvature(vocabulary.mixture_loss), curvature(by_definition), atol=1e-4, rtol=1e-4)
 
 
-def test_log_softmax_in_place_stays_inside_a_slice(device):
-    whole = torch.randn(5, 45, device=device)
-    expected = torch.cat([whole[:, :37].log_softmax(-1), whole[:, 37:]], 1)
-    vocabulary.log_softmax_(whole[:, :37])
-    assert_close(whole, expected)
+@pytest.mark.parametrize(("rows", "words", "width"), [(1, 1, 1), (4, 64, 64), (17, 301, 340)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_word_scorer(rows, words, width, dtype, device, threads):
+    threads(2)
+    x, table, log_gate, _ = (each.detach().to(dtype) for each in problem(rows, words, device)[0])
+    scorer = vocabulary.WordScorer(table, rows, width)
+    scorer(x, log_gate).zero_()
+    found = scorer(x, log_gate)
+    expected = (x.double() @ table.double().T).log_softmax(-1) + log_gate[:, None]
+    assert_close(found[:, :words], expected.to(dtype))
+    assert found.shape[1] >= width and (found[:, words:] == -torch.inf).all()
+
+
+def test_a_target_out_of_range_is_refused():
+    (x, table, *rest), target = problem(3, 5)
+    with pytest.raises(IndexError, match="below 5"):
+        vocabulary.mixture_loss(x, table, target + 5, *rest)
