@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from ptr_fast import nn
-from ptr_fast.models import Decoded, PointerNet, Seq2Seq, load, save
+from ptr_fast.models import Decoded, PointerGenerator, PointerNet, Seq2Seq, load, save
 from ptr_fast.nn import fuse
 from ptr_fast.ops import (
     BeamResult,
@@ -25,6 +25,7 @@ from ptr_fast.ops import (
 __all__ = [
     "BeamResult",
     "Decoded",
+    "PointerGenerator",
     "PointerNet",
     "PreparedKeys",
     "Seq2Seq",

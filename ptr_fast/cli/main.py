@@ -15,6 +15,7 @@ COMMANDS = [
     "tsp",
     "pointing",
     "ask",
+    "summarize",
     "train",
     "check",
     "bench",

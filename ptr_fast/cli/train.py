@@ -15,6 +15,7 @@ FLAGS_OF_TASKS = {
     "hull": "pointing",
     "delaunay": "pointing",
     "tsp": "pointing",
+    "summarize": "summarize",
     "babi": "ask",
 }
 

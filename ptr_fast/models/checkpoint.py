@@ -12,6 +12,7 @@ from torch import nn
 
 from ptr_fast.files import atomic_path
 from ptr_fast.models.entity_memory import EntityMemory
+from ptr_fast.models.pointer_generator import PointerGenerator
 from ptr_fast.models.pointer_net import PointerNet
 from ptr_fast.models.round_pointer import RoundPointer
 from ptr_fast.models.seq2seq import Seq2Seq
@@ -22,6 +23,7 @@ MODEL_FILE = "model.safetensors"  # inside a training run's folder
 _SHIPPED = Path(__file__).parent.parent / "weights"
 _MODELS: dict[str, type[nn.Module]] = {
     "EntityMemory": EntityMemory,
+    "PointerGenerator": PointerGenerator,
     "PointerNet": PointerNet,
     "RoundPointer": RoundPointer,
     "Seq2Seq": Seq2Seq,

@@ -14,6 +14,7 @@ TASKS = {
     "delaunay": "Delaunay",
     "tsp": "TravellingSalesman",
     "tsp-large": "LargeTravellingSalesman",
+    "summarize": "Summarization",
     "babi": "Babi",
 }
 
