@@ -208,7 +208,11 @@ void word_log_probs(const WordParams& p, int threads) {
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const float* table = p.panels + panel * size;
       for (int64_t r = 0; r < p.rows; r += kTall) {
-        if (panel + 1 < panels.end) prefetch(table + size, size, r / kTall, groups);
+        if (panel + 1 < panels.end) {
+          prefetch(table + size, size, r / kTall, groups);
+          for (int64_t row = r; row < smaller(r + kTall, p.rows); ++row)
+            prefetch(p.out + row * p.out_stride + (panel + 1) * kWords, kWords, 0, 1);
+        }
         for (int64_t w = 0; w < kWords; w += kPanel) {
           products<false>(smaller<int64_t>(kTall, p.rows - r), p.out + r * p.out_stride + panel * kWords + w,
                           p.out_stride, p.x + r * p.width, p.width, table + w, kWords, p.width);

@@ -10,13 +10,13 @@ from torch.nn import functional
 
 from ptr_fast import ops
 from ptr_fast.models.lstm import LSTM
+from ptr_fast.models.pointer_generator_step import END, UNKNOWN, Source, Step
 from ptr_fast.nn.layers import CoverageAttention
 from ptr_fast.ops import checks
 from ptr_fast.ops.coverage import coverage_log_weights
-from ptr_fast.ops.vocabulary import WordScorer, mixture_loss
+from ptr_fast.ops.vocabulary import mixture_loss
 
-END, UNKNOWN, FIRST_WORD = 0, 1, 2  # END also starts the decoder
-CASES = 4
+FIRST_WORD, CASES = 2, 4
 _MOST_REPEATS = 6
 _NEVER = -1e30  # in place of -inf, whose logsumexp has no gradient
 
@@ -35,14 +35,6 @@ class Generated(NamedTuple):
     log_prob: Tensor  # [B]
     finished: Tensor  # [B]: False where max_length cut it off
     attention: Tensor | None  # [B, steps, S]
-
-
-class _Source(NamedTuple):
-    tokens: Tensor  # [B, S]
-    real: Tensor  # [B, S]
-    first_places: Tensor  # [B, S]: where the same word first stands
-    memory: Tensor  # [B, S, 2H]
-    start: tuple[Tensor, Tensor]  # the decoder's first state, [1, B, H] each
 
 
 class PointerGenerator(nn.Module):
@@ -158,7 +150,7 @@ class PointerGenerator(nn.Module):
         if checks.check_count("min_length", min_length, 0) > max_length:
             raise ValueError(f"min_length is {min_length}, but must be at most max_length, {max_length}")
         encoded = self._encode(source, case)
-        step = _Step(self, encoded, beam, min_length, checks.check_count("block_ngrams", block_ngrams, 0))
+        step = Step(self, encoded, beam, min_length, checks.check_count("block_ngrams", block_ngrams, 0))
         found = ops.beam_search(
             step,
             step.first_state(),
@@ -191,7 +183,7 @@ class PointerGenerator(nn.Module):
         shares = torch.where(target < self.vocabulary_size, (copied - chosen - gate).sigmoid(), 1.0)
         return shares.masked_fill(copied == -math.inf, 0)
 
-    def _encode(self, source: Tensor, case: Tensor | None) -> _Source:
+    def _encode(self, source: Tensor, case: Tensor | None) -> Source:
         _check_tokens("source", source)
         source, real = source.long().contiguous(), source >= 0
         if not real[:, 0].all():
@@ -218,7 +210,7 @@ class PointerGenerator(nn.Module):
         memory, last = self.encoder.run(self._drop(inputs), lengths=real.sum(1))
         hidden, cell = (torch.cat(state.unbind(), -1)[None] for state in last)
         start = self.to_hidden(hidden).tanh(), self.to_cell(cell)
-        return _Source(source, real, first_places, self._drop(memory), start)
+        return Source(source, real, first_places, self._drop(memory), start)
 
     def _known(self, tokens: Tensor) -> Tensor:
         return tokens.long().masked_fill((tokens < 0) | (tokens >= self.vocabulary_size), UNKNOWN)
@@ -236,7 +228,7 @@ class PointerGenerator(nn.Module):
             return x
         return x * functional.dropout(torch.ones_like(x[:, :1]), self.dropout)
 
-    def _decoder_inputs(self, previous: Tensor, source: _Source) -> Tensor:
+    def _decoder_inputs(self, previous: Tensor, source: Source) -> Tensor:
         """Each token comes with the encoder's states where it stands in the source (Gu and others, 2016).
 
         Unlike the last step's context these are known ahead, so training runs the decoder over all steps at once.
@@ -247,7 +239,7 @@ class PointerGenerator(nn.Module):
             inputs = inputs + self.read(places @ source.memory / places.sum(-1, keepdim=True).clamp_min(1))
         return self._drop(inputs)
 
-    def _follow(self, source: _Source, target: Tensor, coverage: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def _follow(self, source: Source, target: Tensor, coverage: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The decoder's inputs, its states and the log of its attention while it writes `target`."""
         previous = functional.pad(target[:, :-1].clamp_min(END), (1, 0), value=END)
         inputs = self._decoder_inputs(previous, source)
@@ -259,85 +251,12 @@ class PointerGenerator(nn.Module):
         return inputs, states, coverage_log_weights(query, key, layer.v, weight, lengths)
 
     def _heads(
-        self, inputs: Tensor, states: Tensor, weights: Tensor, source: _Source
+        self, inputs: Tensor, states: Tensor, weights: Tensor, source: Source
     ) -> tuple[Tensor, Tensor | None]:
         """What the embeddings are scored against, and the logit of p_gen."""
         seen = torch.cat([self._drop(states), weights.to(source.memory.dtype) @ source.memory], -1)
         gate = self.gate(torch.cat([seen, inputs], -1))[..., 0].to(weights.dtype) if self.copy else None
         return self._drop(self.output(seen)), gate
-
-
-class _State(NamedTuple):
-    hidden: Tensor
-    cell: Tensor
-    coverage: Tensor
-    written: Tensor  # [rows, steps]: with the END that starts it
-
-
-class _Step:
-    """One decoding step for `beam_search`. A source's beams are its queries, so they share its keys."""
-
-    def __init__(
-        self, model: PointerGenerator, source: _Source, beam: int, min_length: int, block_ngrams: int
-    ) -> None:
-        self.model, self.source, self.min_length, self.block_ngrams = model, source, min_length, block_ngrams
-        key = model.attention.key_projection(source.memory)
-        self.keys = key if model.coverage else ops.prepare_keys(key)
-        tokens, (batch, length) = source.tokens.masked_fill(~source.real, UNKNOWN), source.tokens.shape
-        width = max(model.vocabulary_size, int(tokens.max()) + 1 if model.copy else 0)
-        self.scorer = WordScorer(model.embedding.weight, batch * beam, width)
-        self.log_probs = self.scorer.log_probs
-        self.tokens = tokens[:, None].expand(batch, beam, length)
-
-    def first_state(self) -> _State:
-        hidden, cell = self.source.start
-        coverage = self.log_probs.new_zeros(self.source.real.shape)
-        return _State(hidden[0], cell[0], coverage, self.source.tokens[:, :0])
-
-    def __call__(self, previous: Tensor, state: _State) -> tuple[Tensor, _State]:
-        model, beams = self.model, self.tokens.shape[:2]
-        inputs = model._decoder_inputs(previous.view(beams), self.source)
-        before = state.hidden[None], state.cell[None]
-        _, (hidden, cell) = model.decoder.run(inputs.flatten(0, 1)[:, None], before)
-        states = hidden[0].unflatten(0, beams)
-        weights = self._attend(states, state.coverage.unflatten(0, beams))
-        self._mix(*model._heads(inputs, states, weights, self.source), weights)
-        written = torch.cat([state.written, previous[:, None]], 1)
-        self._forbid(written[:, 1:])
-        return self.log_probs, _State(hidden[0], cell[0], state.coverage + weights.flatten(0, 1), written)
-
-    def _attend(self, states: Tensor, coverage: Tensor) -> Tensor:
-        layer, covered = self.model.attention, self.model.coverage
-        log_weights = ops.pointer_log_probs(
-            layer.query_projection(states),
-            self.keys,
-            layer.v,
-            self.source.real[:, None],
-            features=coverage[..., None].to(layer.v.dtype) if covered else None,
-            feature_weight=layer.coverage_weight if covered else None,
-        )
-        return log_weights.to(coverage.dtype).exp()
-
-    def _mix(self, output: Tensor, gate: Tensor | None, weights: Tensor) -> None:
-        """Fills log_probs. Only the source's words need the logarithm of a sum."""
-        log_gate = torch.zeros_like(weights[..., 0]) if gate is None else functional.logsigmoid(gate)
-        log_probs = self.scorer(output.flatten(0, 1), log_gate.flatten()).view(*log_gate.shape, -1)
-        if gate is None:
-            return
-        places = self.source.first_places[:, None].expand_as(weights)
-        copied = torch.zeros_like(weights).scatter_add_(2, places, weights).gather(2, places)
-        log_copied = functional.logsigmoid(-gate)[..., None] + copied.log()
-        log_probs.scatter_(2, self.tokens, torch.logaddexp(log_probs.gather(2, self.tokens), log_copied))
-
-    def _forbid(self, written: Tensor) -> None:
-        self.log_probs[:, UNKNOWN] = -math.inf
-        length, size = written.shape[1], self.block_ngrams
-        if length < self.min_length:
-            self.log_probs[:, END] = -math.inf
-        if 0 < size <= length:
-            runs = written.unfold(1, size, 1)
-            begun_again = (runs[..., :-1] == written[:, None, length - size + 1 :]).all(-1)
-            self.log_probs.scatter_(1, torch.where(begun_again, runs[..., -1], UNKNOWN), -math.inf)
 
 
 def _check_tokens(name: str, tokens: Tensor, batch: int | None = None) -> None:

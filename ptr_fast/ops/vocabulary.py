@@ -94,15 +94,13 @@ class WordScorer:
     """
 
     def __init__(self, table: Tensor, rows: int, width: int) -> None:
-        self._words, self._table = (
-            len(table),
+        table, width = (
             table.detach().to(torch.promote_types(table.dtype, torch.float32)),
+            max(width, len(table)),
         )
         self._native = table.is_cpu and dispatch.has_kernels(table) and not dispatch.is_traced(table)
-        if self._native:
-            padded = functional.pad(self._table, (0, 0, 0, -len(table) % _PANEL))
-            self._table, width = padded.unflatten(0, (-1, _PANEL)).mT.contiguous(), max(width, len(padded))
-        self.log_probs = self._table.new_empty(rows, max(width, len(table)))
+        self._words, self._table = len(table), _in_panels(table) if self._native else table
+        self.log_probs = table.new_empty(rows, width + -width % _PANEL)
 
     def __call__(self, x: Tensor, log_gate: Tensor) -> Tensor:
         """log_softmax(x @ tableᵀ) + log_gate, for x [rows, D] and log_gate [rows]."""
@@ -114,3 +112,12 @@ class WordScorer:
             out[:, : self._words] = (x @ self._table.T).log_softmax(-1, dtype=out.dtype) + log_gate[:, None]
             out[:, self._words :] = -torch.inf
         return out
+
+
+def _in_panels(table: Tensor) -> Tensor:
+    """[V, D] -> [panels, D, _PANEL], with zeros after the last word."""
+    whole, rest = divmod(len(table), _PANEL)
+    panels = table.new_empty(whole + 1, table.shape[1], _PANEL)
+    panels[:whole] = table[: whole * _PANEL].unflatten(0, (whole, _PANEL)).mT
+    panels[whole] = functional.pad(table[whole * _PANEL :].T, (0, _PANEL - rest))
+    return panels

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import ptr_fast as pf
 from benchmarks.plain_pointer_generator import PlainGenerator
-from ptr_fast.models.pointer_generator import END, UNKNOWN, _Step
+from ptr_fast.models.pointer_generator_step import END, UNKNOWN, Step
 from ptr_fast.tasks.summarize import predict
 
 # The vocabulary has 8 tokens. Targets are chosen, copied, both, and (11 in the first row) neither.
@@ -59,11 +59,11 @@ def test_saturated_gate(logit, token):
 
 
 def test_tokens_beyond_the_vocabulary(monkeypatch):
-    monkeypatch.setattr(_Step, "_forbid", lambda *_: None)
+    monkeypatch.setattr(Step, "_forbid", lambda *_: None)
     model, source = make("ab"), torch.tensor([[1, 4, 5, 4]])
     model.gate.weight.data.zero_(), model.gate.bias.data.zero_()
     with torch.no_grad():
-        step = _Step(model, model._encode(source, None), 1, 0, 0)
+        step = Step(model, model._encode(source, None), 1, 0, 0)
         log_probs, state = step(torch.tensor([END]), step.first_state())
     probs, attention = log_probs[0].exp(), state.coverage[0]
     assert probs.nonzero().flatten().tolist() == list(range(6)) and probs.sum().item() == pytest.approx(1)
