@@ -1,5 +1,14 @@
 cmake_minimum_required(VERSION 3.24)
-project(ptr_fast CXX)
+project(ptr_fast NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)  # look again next time
+  message(FATAL_ERROR "ptr_fast needs a C++17 compiler and found none. "
+    "Install g++ or clang++ (on Debian: apt install g++), or name one in the variable CXX.")
+endif()
+enable_language(CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

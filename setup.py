@@ -1,7 +1,6 @@
 """Builds the extension with CMake and ninja. Everything else is in pyproject.toml."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -18,8 +17,9 @@ class CMakeBuild(build_ext):
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
-        subprocess.run(["cmake", "-S", ".", "-B", self.build_temp, "-G", "Ninja", *options], check=True)
-        subprocess.run(["cmake", "--build", self.build_temp, "--target", "_C"], check=True)
+        # Unlike subprocess, this fails without a traceback that would bury CMake's own message.
+        self.spawn(["cmake", "-S", ".", "-B", self.build_temp, "-G", "Ninja", *options])
+        self.spawn(["cmake", "--build", self.build_temp, "--target", "_C"])
 
 
 # The Makefile builds the extension itself, incrementally, and has pip install only the rest.

@@ -4,6 +4,7 @@ import codecs
 import io
 import os
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -41,4 +42,6 @@ def _parse_npy(content: bytes, name: str) -> Instance:
         array = np.load(io.BytesIO(content), allow_pickle=False)
     except MemoryError:
         raise ValueError("the header claims an array larger than the file") from None
+    except (SyntaxError, TokenError, TypeError, OverflowError):  # NumPy reads the header as Python
+        raise ValueError("the .npy header is damaged") from None
     return Instance(distances=array, name=name) if table.is_matrix(array) else Instance(array, name=name)

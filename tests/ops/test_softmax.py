@@ -82,7 +82,9 @@ def test_many_rows_that_are_short_or_side_by_side(op, blank, dtype, slots, devic
     for x_as_laid, keep in [(laid, keep) for laid in layouts(x) for keep in masks]:
         inputs = [x_as_laid.detach().requires_grad_(), x.double().requires_grad_()]
         outputs = [op(given, keep) for given in inputs]
-        grads = [torch.autograd.grad(y, given, above.to(y))[0] for y, given in zip(outputs, inputs, strict=True)]
+        grads = [
+            torch.autograd.grad(y, given, above.to(y))[0] for y, given in zip(outputs, inputs, strict=True)
+        ]
         for ours, exact in (outputs, grads):
             tolerance = 2e-5 if dtype == torch.float32 else 1e-2
             assert_close(ours.double(), exact, atol=tolerance, rtol=tolerance, equal_nan=True)
