@@ -37,7 +37,12 @@ def _decoding_options(parser: argparse.ArgumentParser) -> None:
     add("--min-length", type=int, metavar="N", help="in tokens (default: from the training summaries)")
     add("--max-length", type=int, metavar="N", help="in tokens (default: from the training summaries)")
     add("--length-penalty", type=float, metavar="P", help="higher favours longer summaries (default: 1)")
-    add("--block-ngrams", type=int, metavar="N", help="no run of N tokens comes twice (default: 3; 0 is off)")
+    add(
+        "--block-ngrams",
+        type=int,
+        metavar="N",
+        help="no run of N tokens comes twice (default: usually 3; 0 is off)",
+    )
     add("--max-source-length", type=int, metavar="N", help="tokens to read (default: as in training)")
 
 

@@ -212,19 +212,23 @@ class PointerGenerator(nn.Module):
         start = self.to_hidden(hidden).tanh(), self.to_cell(cell)
         return Source(source, real, first_places, self._drop(memory), start)
 
+    @property
+    def _dropping(self) -> bool:
+        return self.training and self.dropout > 0 and torch.is_grad_enabled()  # so never while decoding
+
     def _known(self, tokens: Tensor) -> Tensor:
         return tokens.long().masked_fill((tokens < 0) | (tokens >= self.vocabulary_size), UNKNOWN)
 
     def _embed(self, tokens: Tensor) -> Tensor:
         tokens = self._known(tokens)
-        if self.training and self.dropout:  # words that hide teach the model to copy those it has never seen
+        if self._dropping:  # words that hide teach the model to copy those it has never seen
             hiding = torch.rand(tokens.shape, device=tokens.device) < self.dropout / 3
             tokens = tokens.masked_fill(hiding & (tokens != END), UNKNOWN)
         return functional.layer_norm(self.embedding(tokens), [self.embedding.embedding_dim])
 
     def _drop(self, x: Tensor) -> Tensor:
         """The same units go at every step of a row."""
-        if not (self.training and self.dropout):
+        if not self._dropping:
             return x
         return x * functional.dropout(torch.ones_like(x[:, :1]), self.dropout)
 

@@ -129,6 +129,13 @@ def test_attention_and_copied_shares():
     assert shares[0] == 1 and 0 < shares[1] < 1 and shares[2] == 0
 
 
+def test_dropout_acts_on_the_loss_but_never_on_decoding():
+    model = make(dropout=0.5)
+    loss, found = model(SOURCE, TARGET), model.decode(SOURCE, max_length=4)
+    assert model.train()(SOURCE, TARGET).cross_entropy != loss.cross_entropy
+    assert_close(model.decode(SOURCE, max_length=4), found)
+
+
 def test_coverage_that_starts_late_starts_from_the_same_model():
     model = pf.PointerGenerator("abcdef", 6, 5)
     early, late = model(SOURCE, TARGET, coverage=False), model(SOURCE, TARGET)

@@ -145,6 +145,16 @@ def test_no_source_is_on_both_sides_of_the_split():
     )
 
 
+@pytest.mark.parametrize(
+    ("summary", "blocking", "capital"), [("Go on and on", 3, True), ("a b c a b c", 0, False)]
+)
+def test_decoding_defaults_allow_what_the_summaries_do(summary, blocking, capital, tmp_path):
+    (tmp_path / "a.csv").write_text(f"source,summary\nx,{summary}\ny,{summary}")
+    text = Summarization(tmp_path / "a.csv").model().text
+    assert (text["block_ngrams"], text["capitalize"]) == (blocking, capital)
+    assert text["min_length"] <= len(summary.split()) < text["max_length"]
+
+
 def test_word_vectors_start_the_embeddings(data, tmp_path):
     (tmp_path / "vectors.txt").write_text("late 3 0 4\nvisit 0 5 0\nabsent 1 1 1\n")
     model = Summarization(data, word_vectors=tmp_path / "vectors.txt").model()

@@ -143,9 +143,15 @@ class _Corpus:
         self.lexicon.use(self.words)
         lengths = [len(pair.summary) for pair in self.training]
         openings = [summary.lstrip()[0] for _, summary in records]
+        repeating = np.mean([_repeats_a_trigram(pair.summary.tolist()) for pair in self.training])
         self.settings = {
             "max_source_length": task.max_source_length,
-            "min_length": int(np.quantile(lengths, 0.1)),
+            "min_length": min(lengths),
             "max_length": math.ceil(1.25 * np.quantile(lengths, 0.99)) + 2,
+            "block_ngrams": 3 if repeating < 0.1 else 0,
             "capitalize": sum(map(str.isupper, openings)) > 4 * sum(map(str.islower, openings)),
         }
+
+
+def _repeats_a_trigram(tokens: list[int]) -> bool:
+    return len(set(zip(tokens, tokens[1:], tokens[2:], strict=False))) < len(tokens) - 2

@@ -14,7 +14,13 @@ from ptr_fast.tasks.summarize.text import case_of, detokenize, opens_sentence, t
 
 LONGEST_SOURCE, LONGEST_SUMMARY, WIDEST_BEAM = 20_000, 2_000, 256
 _BEAM_ROWS, _SOURCE_TOKENS = 256, 20_000  # in one batch
-_DEFAULTS = {"max_source_length": 400, "min_length": 1, "max_length": 100, "capitalize": False}
+_DEFAULTS = {
+    "max_source_length": 400,
+    "min_length": 1,
+    "max_length": 100,
+    "block_ngrams": 3,
+    "capitalize": False,
+}
 
 
 @dataclass
@@ -36,12 +42,12 @@ def predict(
     min_length: int | None = None,
     max_length: int | None = None,
     length_penalty: float = 1.0,
-    block_ngrams: int = 3,
+    block_ngrams: int | None = None,
     max_source_length: int | None = None,
     explain: bool = False,
     verbose: bool = False,
 ) -> list[Summary]:
-    """One summary for each source; an empty source gets an empty one. Lengths default to the model's own.
+    """One summary for each source; an empty source gets an empty one. What is None defaults to the model's own.
 
     `verbose` shows progress, and logs what was skipped, truncated or cut off.
     """
@@ -66,7 +72,7 @@ def predict(
     lexicon.close()
     lexicon.use(model.words)
     order = sorted(pairs, key=lambda row: len(pairs[row].source))
-    size = max(1, min(_BEAM_ROWS // beam, _SOURCE_TOKENS // longest))
+    size = 1 if explain else max(1, min(_BEAM_ROWS // beam, _SOURCE_TOKENS // longest))
     for first in tqdm(range(0, len(order), size), disable=None if verbose else True, leave=False, delay=2):
         rows = order[first : first + size]
         batch = lexicon.batch([pairs[row] for row in rows], model.embedding.weight.device)
@@ -77,7 +83,7 @@ def predict(
             min_length=min_length,
             max_length=max_length,
             length_penalty=length_penalty,
-            block_ngrams=block_ngrams,
+            block_ngrams=own["block_ngrams"] if block_ngrams is None else block_ngrams,
             need_weights=True,
         )
         assert found.attention is not None
