@@ -38,7 +38,7 @@ PTR_FAST_INLINE Vec read_masked(float* to, const Operand& x, int64_t x_offset, c
     for (int lane = 0; lane < smaller<int64_t>(kLanes, count - i); ++lane) {
       bits |= (keep[(i + lane) * mask.slot_stride] != 0) << lane;
     }
-    put(i, (bits & (1 << lane_numbers())) != 0 ? lanes.load(from + i) : splat(-kInf));
+    put(i, (bits & ((Ints{} + 1) << lane_numbers())) != 0 ? lanes.load(from + i) : splat(-kInf));
   });
   return peak;
 }

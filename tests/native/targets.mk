@@ -1,4 +1,9 @@
-.PHONY: test-cross test-sanitized
+.PHONY: test-clang test-cross test-sanitized
+
+# Clang is stricter than GCC about vector types.
+test-clang:
+	clang++ -std=c++17 -fsyntax-only -w -Icsrc -mavx2 -mfma -mf16c -DPTR_FAST_AVX2 -DPTR_FAST_LANES=8 \
+		-DPTR_FAST_ISA=avx2 -DPTR_FAST_ISA_NAME='"avx2"' csrc/cpu/*.cpp csrc/tsp/*.cpp
 
 # Needs qemu-user and the other architecture's g++.
 OTHER_ARCHITECTURE := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
