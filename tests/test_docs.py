@@ -7,7 +7,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-RUNNABLE = ["README.md", "docs/ops.md", "docs/pointer-net.md", "docs/tasks.md", "docs/training.md"]
+RUNNABLE = [
+    "README.md",
+    "docs/ops.md",
+    "docs/pointer-net.md",
+    "docs/summarize.md",
+    "docs/tasks.md",
+    "docs/training.md",
+]
 LAYERS = ["files", "_extension", "ops", "nn", "models", "tsp", "tasks", "verify", "bench", "train", "cli"]
 
 
