@@ -51,7 +51,8 @@ class Step:
 
         # The output layer and, as its last row, the gate: their parts for the state, the context and the input.
         hidden = model.decoder.hidden_size
-        weight, self.bias = model.output.weight, model.output.bias
+        weight: Tensor = model.output.weight
+        self.bias: Tensor = model.output.bias
         if model.copy:
             gate, self.from_input = model.gate.weight[:, : 3 * hidden], model.gate.weight[0, 3 * hidden :]
             weight, self.bias = torch.cat([weight, gate]), torch.cat([self.bias, model.gate.bias])
