@@ -62,7 +62,7 @@ def run(
             *inputs, *options, dtype, torch.is_grad_enabled() and _keeps_scores(options, plan)
         )
         return out, weights if options.need_weights else None
-    if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)):
+    if not (torch.is_grad_enabled() and dispatch.any_requires_grad(*inputs)):
         return _forward(inputs, options, plan, dtype, False)[:2]
     links, sums = [], []
     for index, given in ((_KEY, key), (_VALUE, value)):

@@ -92,6 +92,14 @@ def is_traced(tensor: Tensor) -> bool:
     )
 
 
+def _any_requires_grad(*inputs: Any) -> bool:
+    return any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
+
+
+# torch's own is a microsecond quicker, but torch 2.4 lacks it.
+any_requires_grad = getattr(torch._C, "_any_requires_grad", _any_requires_grad)
+
+
 def needs_plain_backward(grad: Tensor) -> bool:
     """Whether this backward pass is itself differentiated or vmapped."""
     return torch.is_grad_enabled() or not torch._C._has_storage(grad)
@@ -172,7 +180,7 @@ def define_op(
     def call(*inputs: Any) -> Any:
         if is_traced(inputs[0]):
             return registered(*inputs)
-        if backward and torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
+        if backward and torch.is_grad_enabled() and any_requires_grad(*inputs):
             return apply(*inputs)
         return kernel(*inputs)
 

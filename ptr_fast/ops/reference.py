@@ -137,7 +137,7 @@ def _per_slot(table: Tensor, candidates: Tensor | None, plan: Plan) -> Tensor:
     if candidates is None:
         return table.unsqueeze(-3)
     batch, width = plan.rows[:-1], table.shape[-1]
-    padded = functional.pad(table, (0, 0, 1, 0))
+    padded = torch.cat([table.new_zeros(*table.shape[:-2], 1, width), table], -2)
     index = (candidates.long() + 1).expand(*plan.rows, plan.slots).flatten(-2).unsqueeze(-1)
     found = padded.expand(*batch, *padded.shape[-2:]).gather(-2, index.expand(*index.shape[:-1], width))
     return found.reshape(*plan.rows, plan.slots, width)

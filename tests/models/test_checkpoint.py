@@ -76,7 +76,7 @@ def with_header(path, **changes):
             "do not fit its config",
         ),
         (lambda path: with_header(path, config={"colour": 2}), "cannot be loaded"),
-        (lambda path: path.unlink(), "does not exist, and is none of the shipped models: tsp"),
+        (lambda path: path.unlink(), "does not exist, and is none of the shipped models: .*tsp"),
     ],
 )
 def test_bad_files_are_named(saved, damage, message):

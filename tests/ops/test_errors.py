@@ -23,7 +23,7 @@ GOOD = {
         ({"query": [1.0]}, "query is a list"),
         ({"query": torch.ones(2, 3, 4).long()}, "query is torch.int64"),
         ({"key": torch.ones(4)}, r"key has shape \[4\]"),
-        ({"key": np.ones((2, 5, 4))}, "key must be a torch.Tensor"),
+        ({"key": np.ones((2, 5, 4))}, "key .*must be a torch.Tensor"),
         ({"key": torch.ones(2, 5, 4).half()}, "key is torch.float16, but must be torch.float32"),
         ({"key": torch.ones(2, 5, 4).double()}, "key is torch.float64"),
         ({"key": torch.ones(2, 5, 4, device="meta")}, "key is on meta, but must be on cpu"),
