@@ -55,7 +55,8 @@ class Reconstruction(nn.Module):
         targets, waves = sentences[stories.statement], stories.wave_sizes
         for mentions, target in zip(stories.mentions.split(waves), targets.split(waves), strict=True):
             previous, real = stories.previous[mentions], mentions > 0
-            moved = states[torch.where(previous > 0, previous, mentions)]
+            # Gradients stop at the statement before: through a whole story's descents they overflow.
+            moved = torch.where(previous[..., None] > 0, states.detach()[previous], states[mentions])
             for _ in range(DESCENT_STEPS):
                 moved = self._descend(moved, real, target, through)
             states[mentions[real]] = moved[real]
