@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import ptr_fast as pf
+
 ROOT = Path(__file__).parent.parent
 RUNNABLE = [
     "README.md",
@@ -40,3 +42,12 @@ def test_imports_point_one_way():
                     for name in node.names:
                         imported = f"{node.module}.{name.name}".split(".")[1]
                         assert imported in LAYERS[: rank + 1], f"{source} imports {imported}"
+
+
+def test_the_reference_lists_every_public_name():
+    listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/api.md").read_text()))
+    names = {
+        *pf.__all__,
+        *(f"{part}.{name}" for part in ("nn", "tsp", "train") for name in getattr(pf, part).__all__),
+    }
+    assert names - listed == {"nn"}
