@@ -69,7 +69,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _story_text(story: str) -> str:
     # A mistyped path must not pass for a story.
-    if len(story.split()) >= 3 and not re.search(r"[/\\]|\.\w+$", story) and not os.path.exists(story):
+    words, like_path = len(story.split()), re.search(r"[/\\]|\.\w+$", story)
+    like_text = (words >= 2 and story.rstrip().endswith((".", "!"))) or (words >= 3 and not like_path)
+    if like_text and not os.path.exists(story):
         return story
     with naming(story):
         return as_text(sys.stdin.buffer.read()) if story == "-" else read_text(story)

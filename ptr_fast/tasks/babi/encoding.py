@@ -13,6 +13,7 @@ from ptr_fast.tasks.babi.entities import (
     PRONOUNS,
     Sentence,
     names_in,
+    names_of_subjects,
     nouns_in,
     spans_by_rule,
     spans_of_names,
@@ -179,14 +180,15 @@ class Encoder:
         annotated = {s.words[start:end] for s in story.statements for start, end in s.annotated}
         unknown = {word for sentence in sentences for word in sentence.words if word not in self.ids}
         nouns = self.nouns
+        if names := names_of_subjects(story.statements, sentences) - nouns:
+            nouns = nouns | names
         if unknown:
             nouns = nouns | (unknown & (nouns_in(story.statements) | names_in(sentences)))
 
         def frame_of(sentence: Sentence) -> _Frame:
-            spans = sentence.annotated or (
-                spans_of_names(sentence.words, annotated) if annotated else spans_by_rule(sentence, nouns)
-            )
-            return self._frame(sentence, spans)
+            if annotated:
+                return self._frame(sentence, spans_of_names(sentence, annotated))
+            return self._frame(sentence, sentence.annotated or spans_by_rule(sentence, nouns))
 
         frames, antecedent = [], None
         for statement in story.statements:

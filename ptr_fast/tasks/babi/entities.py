@@ -14,14 +14,16 @@ _CLOSED_CLASSES = """
     about above after at before behind below by down following for from in inside into near of off on onto out outside
     over to under up with
     and but either neither nor or so
-    am are did do does had has have is was were will
+    am are did do does had has have is was were
     how what when where which who why
     away back no not too
 """
 _OPENERS = "afterwards again also finally first here later meanwhile now then there today tomorrow yesterday"
 FUNCTION_WORDS = ARTICLES | PRONOUNS | _OF_TIME | frozenset(f"{_CLOSED_CLASSES} {_OPENERS}".split())
 _WORD = re.compile(r"\w+(?:['’-]\w+)*")
-_IS = re.compile(r"\b(what|where|who|he|she|it)['’]s\b", re.IGNORECASE)
+_IS = re.compile(  # "where's" and "Ann's in", but not "Ann's cup"
+    r"\b(what|where|who|he|she|it|\w+(?=['’]s (?:an?|at|either|in|no|not|the) ))['’]s\b", re.IGNORECASE
+)
 _NOT = re.compile(r"n['’]t\b", re.IGNORECASE)
 _ANNOTATION = re.compile(r"\[([^\[\]]*)\]")
 
@@ -70,13 +72,20 @@ def names_in(sentences: Iterable[Sentence]) -> set[str]:
     return {word.lower() for s in sentences for word in s.spellings[1:] if word.istitle()} - FUNCTION_WORDS
 
 
+def names_of_subjects(statements: Iterable[Sentence], sentences: Iterable[Sentence]) -> set[str]:
+    """Words that open a statement and have a capital among lower-case words: names, even if spelled like "will"."""
+    in_lower_case = (s for s in sentences if any(word.islower() for word in s.spellings))
+    return names_in(in_lower_case) & {statement.words[0] for statement in statements}
+
+
 def spans_by_rule(sentence: Sentence, nouns: Container[str]) -> list[Span]:
     """Each noun is an entity. It takes in further ones after an article ("box of nails") or in a name ("New York")."""
     words, spans, start = sentence.words, [], 0
     while start < len(words):
         end = start + 1
-        if words[start] in nouns:
-            has_article = start > 0 and words[start - 1] in ARTICLES
+        has_article = start > 0 and words[start - 1] in ARTICLES
+        describes_noun = has_article and end < len(words) and words[end] in nouns  # "the north tower"
+        if words[start] in nouns or describes_noun:
             while end < len(words):
                 following = end + (words[end] == "of" and end + 1 < len(words))
                 is_name = sentence.spellings[start].istitle() and sentence.spellings[following].istitle()
@@ -88,11 +97,13 @@ def spans_by_rule(sentence: Sentence, nouns: Container[str]) -> list[Span]:
     return spans
 
 
-def spans_of_names(words: tuple[str, ...], names: Container[tuple[str, ...]]) -> list[Span]:
-    """Where `names` occur, the longest first."""
-    spans, start = [], 0
+def spans_of_names(sentence: Sentence, names: Container[tuple[str, ...]]) -> list[Span]:
+    """The sentence's own annotations, and where `names` occur between them, the longest first."""
+    words, marked, spans, start = sentence.words, dict(sentence.annotated), [], 0
     while start < len(words):
-        end = next((end for end in range(len(words), start, -1) if words[start:end] in names), None)
+        stop = min((mark for mark in marked if mark > start), default=len(words))
+        ends = (end for end in range(stop, start, -1) if words[start:end] in names)
+        end = marked.get(start) or next(ends, None)
         if end:
             spans.append((start, end))
         start = end or start + 1

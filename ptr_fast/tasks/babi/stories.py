@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ptr_fast.files import as_text, naming, read_text
-from ptr_fast.tasks.babi.entities import ARTICLES, Sentence, parse_sentence
+from ptr_fast.tasks.babi.entities import ARTICLES, FUNCTION_WORDS, Sentence, parse_sentence
 
 FOLDERS = {"1k": "en", "10k": "en-10k"}
 MAX_CHARACTERS = 200_000_000  # in a task file
@@ -18,9 +18,11 @@ MAX_TYPED_CHARACTERS = 1_000_000
 _TASK_FILE = re.compile(r"qa(\d+)_(?:(.*)_)?(train|test)\.txt(?:\.gz)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"\s*(\d{1,9})(?:[.):]\s*|\s+|$)(.*)")
 _ANSWER = re.compile(r" *\t.*|\s*(?:[\w-]+, ?)*[\w-]+(?:\s[\d\s]*)?")  # after a question mark
-# "... the hall and Bob took ...", but not "Ann and Bob took ..."
+# "... the hall and Bob took ...", but not "Ann and Bob took ..." or "... the hall and took ..."
+_CONTENT_WORD = rf"(?!(?:{'|'.join(sorted(FUNCTION_WORDS))})\b)[a-z]+"
 _CLAUSE_END = re.compile(
-    r"(\bthe (?:\w+ )?[a-z]+)(?:,|,? (?:and|but))(?: then)? (?=(?:[A-Z]\w*|he|she|they) [a-z])"
+    r"((?<=\w )(?:the|an?|to|in) (?:\w+ )??\w+)(?:,|,? (?:and|but|while))(?: then)? "
+    rf"(?=(?:[A-Z]\w*|he|she|they) [a-z]|{_CONTENT_WORD}(?<!ly) (?:is|{_CONTENT_WORD}) (?:the|an?|to|in|up|down|back) )"
 )
 _JOINING = frozenset({"and", "are", "in", "is", "of", "or", "than", "to", "up"})
 _SENTENCE_END = re.compile(r"(?<=[.!?;])(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bMrs\.)(?!\d)")

@@ -66,6 +66,11 @@ def test_ask_prints_the_answer_alone(source, run, tmp_path, monkeypatch, capsys)
     assert capsys.readouterr() == ("shed\n", "")
 
 
+def test_a_story_with_a_slash_is_no_path(run, capsys):
+    assert main(["ask", f"Bob went to the yard/barn. {STORY}", "Where is Ann?", "--model", run]) == 0
+    assert capsys.readouterr().out == "shed\n"
+
+
 def test_ask_points_at_new_names_and_reports_them(run, capsys):
     story = "Zoe went to the hall. Zoe went to the wine cellar. Bob went to the yard."
     assert main(["ask", story, "Where is Zoe?", "--model", run, "--hops"]) == 0

@@ -111,6 +111,8 @@ def test_choosing_files_from_a_folder_or_an_archive(packed, tmp_path):
         "Ann went\nto the hall. Bob\ntook the cup.",
         "Ann went to the hall and Bob took the cup.",
         "Ann went to the hall, then Bob took the cup.",
+        "Ann went to the hall while Bob took the cup.",
+        "ann went to the hall, bob took the cup",
     ],
 )
 def test_ways_to_type_a_story(text):
@@ -157,6 +159,40 @@ def test_annotations_replace_the_rule_and_hold_for_the_whole_story():
     )
     assert list(story.entities.values()) == ["Old Tom", "red key"]
     assert story.mentions.tolist() == [[1, 2], [3, 0]] and story.anchors.tolist() == [[1, -1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "statements"),
+    [
+        (
+            "Ann flew to Oslo, Bob flew to New York and Cy left.",
+            ["ann flew to oslo", "bob flew to new york", "cy left"],
+        ),
+        ("Ann's in Bob's hall.", ["ann is in bob's hall"]),
+        ("the cat and Bob went to the hall", None),
+        ("after that ann and bob went to the hall", None),
+        ("ann took the cup and then went to the hall", None),
+        ("ann took the cup and quickly went to the hall", None),
+        ("ann took the cup and went back to the hall", None),
+    ],
+)
+def test_clauses_part_only_before_a_new_subject(text, statements):
+    assert [" ".join(s.words) for s in parse_typed(text, "Who?").statements] == (statements or [text.lower()])
+
+
+@pytest.mark.parametrize(
+    ("text", "question", "entities", "mentions"),
+    [
+        ("[Ann] went to [the hall]. Ann went to [the yard].", "Where is Ann?", ["Ann", "hall", "yard"], 4),
+        ("[Old Tom] left. Old [Tom] left.", "Who?", ["Old Tom", "Tom"], 2),
+        ("Will went to the hall.", "Where is Will?", ["Will", "hall"], 2),
+        ("Ann went to the north tower. Ann went to the tower.", "Who?", ["Ann", "north tower", "tower"], 4),
+    ],
+)
+def test_no_mention_is_lost(text, question, entities, mentions):
+    encoder = Encoder({"words": ["north", "will"], "nouns": [], "design": "pointing"})
+    story = encoder.encode(parse_typed(text, question))
+    assert list(story.entities.values()) == entities and len(story.mention_table) == mentions
 
 
 def test_a_story_with_too_many_entities_is_refused():
