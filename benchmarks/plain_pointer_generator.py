@@ -1,7 +1,7 @@
 """PointerGenerator in careful plain PyTorch, on the same weights.
 
 Each LSTM runs over all steps in one call to torch's fastest kernel, projections are hoisted out of the loop, the
-loss gathers only the target's probability, and beams share their source's keys.
+loss gathers only the target's probability, beams share their source's keys, and only the best words get a logarithm.
 """
 
 from collections.abc import Callable
@@ -30,9 +30,9 @@ def chosen_log_probs(output: Tensor, table: Tensor, target: Tensor) -> Tensor:
 
 
 def extended(logits: Tensor, p_gen: Tensor, weights: Tensor, source: Tensor, extra: int) -> Tensor:
-    """The paper's equation 9, as log-probabilities [B, K, vocabulary + extra]."""
+    """The paper's equation 9, as probabilities [B, K, vocabulary + extra]."""
     generated = functional.pad(p_gen * logits.softmax(-1), (0, extra))
-    return generated.scatter_add_(2, source[:, None].expand_as(weights), (1 - p_gen) * weights).log_()
+    return generated.scatter_add_(2, source[:, None].expand_as(weights), (1 - p_gen) * weights)
 
 
 class PlainGenerator:
@@ -74,6 +74,7 @@ class PlainGenerator:
         scores = functional.pad(memory.new_zeros(batch, 1), (0, width - 1), value=-torch.inf)
         written = source.new_full((batch, width, 1), END)
         extra = max(0, int(source.max()) + 1 - model.vocabulary_size)
+        logits = _scorer(model.embedding.weight, batch * width)
         for _ in range(steps):
             inputs = self._inputs(written[..., -1], source, memory)
             flat = torch.lstm_cell(
@@ -84,12 +85,10 @@ class PlainGenerator:
             hidden, cell = (part.view(batch, width, -1) for part in flat)
             weights = self._attend(layer.query_projection(hidden), keys, source, coverage)
             output, p_gen = self._heads(inputs, hidden, weights, memory)
-            log_probs = self.extended(
-                output @ model.embedding.weight.T, p_gen, weights, source.clamp_min(0), extra
-            )
-            log_probs[..., [END, UNKNOWN]] = -torch.inf
-            best = log_probs.topk(width)
-            scores, pick = (scores[..., None] + best.values).flatten(1).topk(width)
+            probs = self.extended(logits(output), p_gen, weights, source.clamp_min(0), extra)
+            probs[..., [END, UNKNOWN]] = 0
+            best = probs.topk(width)
+            scores, pick = (scores[..., None] + best.values.log()).flatten(1).topk(width)
             parents = rows, pick // width
             hidden, cell, coverage = hidden[parents], cell[parents], (coverage + weights)[parents]
             written = torch.cat([written[parents], best.indices.flatten(1).gather(1, pick)[..., None]], 2)
@@ -139,6 +138,14 @@ class PlainGenerator:
             self.model.gate(torch.cat([seen, inputs], -1)).sigmoid() if self.model.copy else seen.new_ones(1)
         )
         return self.model.output(seen), p_gen
+
+
+def _scorer(table: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
+    """x -> x @ tableᵀ, in the layout that torch multiplies fastest for that many rows."""
+    if rows <= 8:
+        return lambda x: (table @ x.flatten(0, 1).T).T.contiguous().unflatten(0, x.shape[:2])
+    transposed = table.T.contiguous()
+    return lambda x: x @ transposed
 
 
 def _lstm(x: Tensor, state: tuple[Tensor, Tensor], weights: Any) -> Any:
