@@ -13,7 +13,8 @@ from ptr_fast.cli.main import main
 from ptr_fast.tasks.summarize import Summarization, plot, predict, rouge
 from ptr_fast.tasks.summarize.corpus import read_pairs, split_off
 from ptr_fast.tasks.summarize.scoring import repeated_bigrams
-from ptr_fast.tasks.summarize.text import first_sentence
+from ptr_fast.tasks.summarize.text import first_sentence, tokenize
+from ptr_fast.tasks.summarize.writing import _spelt
 
 SMALL = ["--embedding-size", "16", "--hidden-size", "16", "--batch-size", "16", "--learning-rate", "0.02"]
 PLACES = ["Zürich", "McMurdo", "Москва", "eBay"]
@@ -82,6 +83,20 @@ def test_a_summary_that_is_cut_off_says_so(trained, caplog):
     sources = ["It is late. We visit Zürich now."]
     (summary,) = predict(pf.load(trained), sources, min_length=3, max_length=3, verbose=True)
     assert summary.text == "Visit to Zürich" and not summary.finished and "cut off" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["The U.S. law stands.", "We met Dr. Long."])
+def test_an_abbreviation_leaves_the_next_word_as_it_is(text):
+    tokens = tokenize(text)
+    model = pf.PointerGenerator([token.lower() for token in tokens], 4, 4, text={"capitalize": True})
+    source = [2 + model.words.index(token.lower()) for token in tokens]
+    assert _spelt(source, np.eye(len(source)), source, tokens, model) == tokens
+
+
+def test_a_summary_that_cannot_be_written_says_why(caplog):
+    model = pf.PointerGenerator(["a"], 4, 4)
+    (summary,) = predict(model, ["a b"], min_length=3, block_ngrams=1, verbose=True)
+    assert not summary.finished and "ran out of words" in caplog.text and "cut off" not in caplog.text
 
 
 def test_eval(trained, tmp_path, capsys):

@@ -73,6 +73,8 @@ FORMS = {
     "a.csv": table(",").encode("utf-8-sig"),
     "semicolons.csv.gz": gzip.compress(table(";", "My pairs\n\n").encode()),
     "a.tsv": table("\t").encode(),
+    "tabs.txt": table("\t").encode(),
+    "list.txt": json.dumps(OBJECTS, indent=1).encode(),
 }
 
 
@@ -88,9 +90,16 @@ def test_lists_of_sentences_and_missing_texts(tmp_path):
     assert read_records(tmp_path / "a.jsonl", "ab") == [("One. Two.", ""), ("", "1.50")]
 
 
-def test_any_other_file_is_one_document(tmp_path):
-    (tmp_path / "a.txt").write_text("[1] source, summary\n\n{of it}")
-    assert read_documents(tmp_path / "a.txt", "source") == ["[1] source, summary\n\n{of it}"]
+@pytest.mark.parametrize("text", ["[1] source, summary\n\n{of it}", "Source, a novel\nBy me", "Source\nMe"])
+def test_any_other_file_is_one_document(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    assert read_documents(tmp_path / "a.txt", "source") == [text]
+
+
+@pytest.mark.parametrize("text", ["source,summary\na,b,\nc,d", "source,summary,id\na,b,1,\nc,d,2,"])
+def test_separators_may_end_rows(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_records(tmp_path / "a.csv", ["source", "summary"]) == [("a", "b"), ("c", "d")]
 
 
 @pytest.mark.parametrize(
@@ -100,6 +109,8 @@ def test_any_other_file_is_one_document(tmp_path):
         ("a.csv", "text,title\nx,y", "must have 'source' and 'summary', but has 'text', 'title'"),
         ("a.csv", "source,summary,source\nx,y,z", "two columns are named 'source'"),
         ("a.csv", "source,summary\nx,y\none, two,y", "line 3 has 3 cells"),
+        ("a.csv", "source,summary,notes\none, two,y,\nx,y,", "line 2 has 4 cells"),
+        ("a.csv", "source,summary,\nx,y,\none, two,y,", "line 3 has 4 cells"),
         ("a.csv", "source,summary\nbroken\nline,y", "line 2 has 1 cells"),
         ("a.csv", 'source,summary\n"x,y\nz,w', "from line 2 on is broken"),
         ("a.jsonl", '{"text": "x"}', "but has 'text'"),

@@ -4,7 +4,9 @@ import csv
 import io
 import itertools
 import json
+import math
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,8 @@ from typing import Any
 from ptr_fast.files import naming, read_text
 
 _JSON, _TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
-_ROWS_BEFORE_HEADER = 20
+_ROWS_BEFORE_HEADER, _DELIMITERS = 20, ",\t;|"
+_OPENS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 
 Record = tuple[str, ...]
 
@@ -24,10 +27,10 @@ def read_records(path: str | os.PathLike[str], columns: Sequence[str]) -> list[R
 
 
 def read_documents(path: str | os.PathLike[str], column: str) -> list[str]:
-    """The records of a file that is named as a table or as JSON, or holds JSON Lines; any other is one document."""
+    """The records of a file that is named or opens as a table or as JSON; any other is one document."""
     with naming(path):
         text, suffix = read_text(path), _suffix(path)
-        if suffix in _JSON + _TABLES or _opens_with_object(text):
+        if suffix in _JSON + _TABLES or _OPENS_AS_JSON.match(text) or _opens_with_header(text, column):
             return [document for (document,) in _records(text, suffix, [column])]
         return [text]
 
@@ -36,11 +39,15 @@ def _suffix(path: str | os.PathLike[str]) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
-def _opens_with_object(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text.lstrip().partition("\n")[0]), dict)
-    except (ValueError, RecursionError):
-        return False
+def _opens_with_header(text: str, column: str) -> bool:
+    """Spreadsheets save tab-separated tables as .txt. Prose has a space after its commas and semicolons."""
+    line = text.lstrip("\n").partition("\n")[0]
+    return any(
+        delimiter in line
+        and (delimiter == "\t" or f"{delimiter} " not in line)
+        and _find(column, (cell.strip('"') for cell in line.split(delimiter)))
+        for delimiter in _DELIMITERS
+    )
 
 
 def _records(text: str, suffix: str, columns: Sequence[str]) -> list[Record]:
@@ -109,7 +116,7 @@ def _from_table(text: str, columns: Sequence[str]) -> list[Record]:
     lines, widest = io.StringIO(text), [""]
     for above, line in enumerate(itertools.islice(lines, _ROWS_BEFORE_HEADER), 1):
         # The separator is the one that makes a header with the wanted names.
-        for delimiter in ",\t;|":
+        for delimiter in _DELIMITERS:
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             widest = max(widest, header, key=len) if above == 1 else widest
             found = [_find(column, header) for column in columns]
@@ -117,21 +124,34 @@ def _from_table(text: str, columns: Sequence[str]) -> list[Record]:
                 if twice := [names[0] for names in found if len(names) > 1]:
                     raise ValueError(f"two columns are named {twice[0]!r}")
                 places = [header.index(names[0]) for names in found]
-                return [tuple(row[i] for i in places) for row in _rows(lines, delimiter, header, above)]
+                rows = _rows(lines, delimiter, header, above, max(places))
+                return [tuple(row[i] for i in places) for row in rows]
     raise _missing(columns, widest if any(widest) else text.split("\n", 1)[:1])
 
 
-def _rows(lines: Iterable[str], delimiter: str, header: list[str], above: int) -> Iterable[list[str]]:
+def _rows(
+    lines: Iterable[str], delimiter: str, header: list[str], above: int, last_wanted: int
+) -> Iterable[list[str]]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     advice = "a text with separators, quotes or line breaks must be in quotes, with its own quotes doubled"
     named, line = max(i + 1 for i, name in enumerate(header) if name.strip()), above + 1
+    narrowest, widest = math.inf, (0, 0)
+
+    def misfit(cells: int, line: int) -> ValueError:
+        return ValueError(f"line {line} has {cells} cells, but the header has {len(header)}; {advice}")
+
     try:
         for row in reader:
             filled = any(cell.strip() for cell in row)
             if filled and (len(row) < named or any(cell.strip() for cell in row[len(header) :])):
-                raise ValueError(
-                    f"line {line} has {len(row)} cells, but the header has {len(header)}; {advice}"
-                )
+                raise misfit(len(row), line)
+            if filled and row != header:
+                # A stray separator pushes a text into the next column, even if the row ends in an empty cell.
+                narrowest = min(narrowest, len(row))
+                if len(row) > widest[0] and any(cell.strip() for cell in row[last_wanted + 1 :]):
+                    widest = len(row), line
+                if widest[0] > max(narrowest, len(header)):
+                    raise misfit(*widest)
             if row != header and (filled or len(row) >= named):  # files laid end to end repeat their header
                 yield row
             line = above + reader.line_num + 1

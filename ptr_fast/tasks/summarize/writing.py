@@ -129,7 +129,12 @@ def _report(summaries: Sequence[Summary], empty: int, max_source_length: int) ->
         max_source_length,
         "--max-source-length",
     )
-    if unfinished := sum(not summary.finished for summary in summaries):
+    if stuck := sum(not summary.finished and not summary.tokens for summary in summaries):
+        log.warning(
+            f"{stuck} of {len(summaries)} summaries are empty, because the model ran out of words that it may "
+            "write; lower --min-length, or give --block-ngrams 0"
+        )
+    if unfinished := sum(not summary.finished for summary in summaries) - stuck:
         log.warning(
             f"{unfinished} of {len(summaries)} summaries were cut off; --max-length allows longer ones"
         )
@@ -154,6 +159,16 @@ def _spelt(
             for place in places.get(token, [])
             if case_of(spellings[place]) != 1 or not opens_sentence(spellings[place - 1] if place else None)
         ]
+        # A full stop that is copied with the words on both sides may be that of "U.S. law" or "Dr. Long".
+        before = written[max(0, len(tokens) - 2) : len(tokens)]
+        running = [
+            place
+            for place in (places.get(token, []) if len(before) == 2 and tokens[-1] == ". " else [])
+            if source[max(0, place - 2) : place] == before
+        ]
+        if running:
+            tokens.append(spellings[max(running, key=weights.__getitem__)])
+            continue
         if not telling and token < model.vocabulary_size:
             spelling = model.words[token - FIRST_WORD]
         else:
