@@ -41,7 +41,9 @@ def read_numbers(path: str | os.PathLike[str], column: str | None = None) -> tup
 
 def _table(text: str) -> Table:
     lines = [
-        (n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(',; \t"') and line[:2] != "# "
+        (n, line)
+        for n, line in enumerate(text.split("\n"), 1)
+        if line.strip(',; \t"') and not line.startswith(("# ", "```"))
     ]
     delimiter = _delimiter([line.strip(" ") for _, line in lines[-SAMPLE_ROWS:] if re.search(r"\d", line)])
     try:
@@ -99,11 +101,14 @@ def _header_and_body(rows: Lines) -> tuple[Row | None, Lines]:
             len(r) == width and not any(map(is_number, r)) for _, r in rows[first + 1 : first + 2]
         )
         is_title = (
-            count == 1 and row[0][:1].isalpha() and not is_number(row[0]) and (only_numbers or header_follows)
+            count == 1
+            and row[0][:1].isalpha()
+            and not is_number(row[0])
+            and ((only_numbers and first == 0) or header_follows)
         )
         if (count and not is_title) or (row and all(map(_DAMAGED_NUMBER.fullmatch, row))):
             break
-        if not count and len(row) == width > 1 and not header_follows:
+        if not count and len(row) == width > 1:
             return row, rows[first + 1 :]
     header = rows[first - 1][1] if first else None
     if header and width == 1 and not any(map(is_number, header)) and len(rows[first][1]) == 1:

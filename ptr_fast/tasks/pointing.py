@@ -70,8 +70,8 @@ class PointingTask(Problem, BatchedTask):
             check_count("batch_size", self.batch_size)
         if self.rate is not None and not 0 < self.rate < 10:
             raise ValueError(f"rate is {self.rate}, but must be a positive learning rate, below 10")
-        # Sampled gradients are noisy, and at the supervised rate the policy soon stops exploring.
-        self.learning_rate = self.rate or self.learning_rate / (5 if self.method in REINFORCED else 1)
+        # The full rate would undo much of what a trained model knows.
+        self.learning_rate = self.rate or self.learning_rate / (1 if self.start_from is None else 30)
 
     def cost(self, x: Tensor, found: Tensor, right: Tensor) -> Tensor:
         """What REINFORCE lowers: [B, K] for found [B, K, T]. By default, the number of wrong steps."""

@@ -1,6 +1,7 @@
 """A run's metrics as a log and a plot."""
 
 import json
+import math
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -13,7 +14,9 @@ def write_report(folder: Path, history: list[dict[str, float]], metric: str) -> 
         draft.write_text("".join(json.dumps(row) + "\n" for row in history))
     figure = Figure(figsize=(9, 3.5), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), ("loss", metric), strict=True):
-        axes.plot([row["seconds"] / 60 for row in history], [row[name] for row in history], marker=".")
+        axes.plot(
+            [row["seconds"] / 60 for row in history], [row.get(name, math.nan) for row in history], marker="."
+        )
         axes.set_xlabel("minutes")
         axes.set_ylabel(name, parse_math=False)
     with atomic_path(folder / "loss.png") as draft:

@@ -43,6 +43,15 @@ def test_format_1_opens_with_the_same_meaning(encoder):
     assert found.item() == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("name", ["groups", "seq2seq"])
+def test_format_1_keeps_the_meaning_of_end_tokens(name):
+    """These fixtures too must never be regenerated."""
+    x, order = torch.linspace(0, 1, 10).sin().view(1, 5, 2), torch.tensor([[3, 0, 4, 3]])
+    expected = json.loads((FIXTURES / "format1_end_tokens.json").read_text())[name]
+    found = pf.load(FIXTURES / f"format1_{name}.safetensors").log_likelihood(x, order)
+    assert found.item() == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
     def full_disk(_):
         raise OSError("No space left on device")

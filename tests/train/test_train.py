@@ -64,6 +64,12 @@ def test_a_state_in_format_1_resumes(tmp_path):
     assert metrics["step"] == 151 and metrics["error"] < 0.15
 
 
+def test_a_run_resumes_after_its_metric_is_renamed(tmp_path):
+    train(Sort(), tmp_path, steps=1)
+    renamed = type("Sort", (Sort,), {"validate": lambda *_: {"mistakes": 0.5}})
+    assert train(renamed(), tmp_path, resume=True, steps=2)["mistakes"] == 0.5
+
+
 def test_runs_are_never_overwritten_or_mixed_up(tmp_path):
     with pytest.raises(FileNotFoundError, match="no run to resume"):
         train(Sort(), tmp_path, resume=True)
