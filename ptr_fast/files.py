@@ -5,11 +5,12 @@ import io
 import os
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 MAX_FILE_BYTES = 4 * 2**30
+PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 @contextmanager
@@ -26,6 +27,13 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def checked_suffix(path: str | os.PathLike[str], known: Collection[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in known:
+        raise ValueError(f"cannot write {path}: its name must end in one of {', '.join(known)}")
+    return suffix
 
 
 def check_destination(path: str | os.PathLike[str], source: str | os.PathLike[str] | None = None) -> None:
@@ -67,6 +75,11 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"the gzip data is truncated or damaged ({error})") from None
     return b"".join(chunks)
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, without the control codes that a terminal or a font would act on."""
+    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
 
 
 def as_text(content: bytes, errors: str = "strict") -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ptr_fast.bench import kernels, measure, tables
-from ptr_fast.files import check_destination
+from ptr_fast.files import PLOT_SUFFIXES, check_destination, checked_suffix
 from ptr_fast.ops import build_info, dispatch
 
 LARGEST_PEER_TENSOR = 2**30  # elements; eager PyTorch holds three of them in its backward pass
@@ -70,8 +70,6 @@ def _cases(ops: list[str] | None, shapes: list[tuple[int, ...]] | None) -> list[
 
 def run(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
-
-    from ptr_fast.tsp.tour import PLOT_SUFFIXES, checked_suffix
 
     if arguments.plot:
         checked_suffix(arguments.plot, PLOT_SUFFIXES)

@@ -68,11 +68,9 @@ def evaluation_options(parser: argparse.ArgumentParser, task: str) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ptr_fast.files import check_destination
+    from ptr_fast.files import PLOT_SUFFIXES, check_destination, checked_suffix, printable
     from ptr_fast.models import load
     from ptr_fast.tasks import task_named
-    from ptr_fast.tsp.display import printable
-    from ptr_fast.tsp.tour import PLOT_SUFFIXES, checked_suffix
 
     if arguments.plot is not None:
         checked_suffix(arguments.plot, PLOT_SUFFIXES)

@@ -89,9 +89,9 @@ def training_options(parser: argparse.ArgumentParser, task: str) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ptr_fast.files import PLOT_SUFFIXES, checked_suffix
     from ptr_fast.models.checkpoint import load
     from ptr_fast.tasks.summarize import plot, records, text, writing
-    from ptr_fast.tsp.tour import PLOT_SUFFIXES, checked_suffix
 
     options = dict(vars(arguments))
     _, file, picture, as_json = (options.pop(name) for name in ("run", "file", "plot", "json"))

@@ -41,10 +41,10 @@ def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
     from ptr_fast import tsp
-    from ptr_fast.files import check_destination
+    from ptr_fast.files import PLOT_SUFFIXES, check_destination, checked_suffix
     from ptr_fast.tsp.display import check_drawable
     from ptr_fast.tsp.instance import check_size
-    from ptr_fast.tsp.tour import PLOT_SUFFIXES, TOUR_SUFFIXES, checked_suffix
+    from ptr_fast.tsp.tour import TOUR_SUFFIXES
 
     # A long search must not end at a file that cannot be written.
     for path, suffixes in ((arguments.out, TOUR_SUFFIXES), (arguments.plot, PLOT_SUFFIXES)):
@@ -114,7 +114,8 @@ def _deliver(tour: "Tour", arguments: argparse.Namespace) -> None:
 
 
 def _describe(tour: "Tour", with_order: bool) -> str:
-    from ptr_fast.tsp.display import format_length, printable
+    from ptr_fast.files import printable
+    from ptr_fast.tsp.display import format_length
 
     instance, (start, *later) = tour.instance, tour.stages
     lines = [f"{printable(instance.name)}: {len(instance):,} cities, metric {instance.metric}"]

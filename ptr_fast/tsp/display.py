@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ptr_fast.files import printable
 from ptr_fast.tsp.instance import Instance
 
 if TYPE_CHECKING:
@@ -19,11 +20,6 @@ _COLOURS = 64
 def format_length(length: float, instance: Instance) -> str:
     unit = " km" if instance.metric == "haversine" else ""
     return f"{length}{unit}" if isinstance(length, int) else f"{length:.10g}{unit}"
-
-
-def printable(text: str) -> str:
-    """Users' text on one line, without the control codes that a terminal or a font would act on."""
-    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
 
 
 def check_drawable(instance: Instance) -> None:

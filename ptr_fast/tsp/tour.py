@@ -3,19 +3,17 @@
 import csv
 import json
 import os
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from ptr_fast.files import atomic_path
+from ptr_fast.files import PLOT_SUFFIXES, atomic_path, checked_suffix
 from ptr_fast.tsp import display, tsplib
 from ptr_fast.tsp.instance import Instance
 
 TOUR_SUFFIXES = (".tour", ".csv", ".json")
-PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 class Stage(NamedTuple):
@@ -92,10 +90,3 @@ class Tour:
         axes = ["latitude", "longitude"] if instance.metric == "haversine" else "xyz"[: points.shape[1]]
         writer.writerow(["id", *axes])
         writer.writerows(zip(instance.ids[self.order].tolist(), *points[self.order].T.tolist(), strict=True))
-
-
-def checked_suffix(path: str | os.PathLike[str], known: Collection[str]) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in known:
-        raise ValueError(f"cannot write {path}: its name must end in one of {', '.join(known)}")
-    return suffix

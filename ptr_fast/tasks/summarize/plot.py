@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptr_fast.files import atomic_path
+from ptr_fast.files import atomic_path, printable
 from ptr_fast.tasks.summarize.writing import Summary
-from ptr_fast.tsp.display import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
