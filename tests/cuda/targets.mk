@@ -27,7 +27,7 @@ gpu-build:
 	cmake --build build/gpu --target _C
 
 gpu-test: gpu-build
-	$(PYTHON) -m pytest --tb=short -k cuda $(KERNEL_TESTS)
+	$(PYTHON) -m pytest --tb=short -k cuda $(KERNEL_TESTS) tests/models/test_rules.py
 
 # Without torch's cache, each tensor is an allocation of its own, whose bounds memcheck knows. A first
 # `import torch` can outlast the 10 seconds that the sanitizer waits by default.
