@@ -20,7 +20,9 @@ def coverage_log_weights(query: Tensor, key: Tensor, v: Tensor, weight: Tensor, 
     query is [B, T, H], key [B, S, H], v and weight [H]. The result is [B, T, S], and -inf past each row's
     `lengths` keys.
     """
-    if not (key.is_cpu and v.dtype == torch.float32 and dispatch.has_kernels(v)) or dispatch.is_traced(key):
+    if not (
+        dispatch.on_cpu(key) and v.dtype == torch.float32 and dispatch.has_kernels(v)
+    ) or dispatch.is_traced(key):
         return _step_by_step(query, with_summed_gradient(key), v, weight, lengths)
     padding = -len(v) % _WIDEST_VECTOR  # units whose v is 0 change nothing
     operands = (functional.pad(x, (0, padding)) if padding else x for x in (query, key, v, weight))

@@ -60,6 +60,11 @@ def launch_site(tensor: Tensor) -> Any:
     return device, torch._C._cuda_getCurrentRawStream(device), tensor, torch.uint8
 
 
+def on_cpu(tensor: Tensor) -> bool:
+    """For ops whose kernel is CPU only. The CUDA emulator replaces this, to reach the path that a GPU takes."""
+    return tensor.is_cpu
+
+
 def has_kernels(tensor: Tensor) -> bool:
     """False where the plain-PyTorch twin must run: float64, other devices, torch.func and forward-mode AD."""
     return (

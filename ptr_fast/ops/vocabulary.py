@@ -36,7 +36,9 @@ class _MixtureLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         *inputs, for_products = arguments
-        log_mixture, share, *grads = (_natively if inputs[0].is_cpu else _block_by_block)(*arguments)
+        log_mixture, share, *grads = (_natively if dispatch.on_cpu(inputs[0]) else _block_by_block)(
+            *arguments
+        )
         ctx.save_for_backward(
             *inputs, -share, -(inputs[4] - log_mixture).exp(), *(grads if for_products else ())
         )
@@ -98,7 +100,9 @@ class WordScorer:
             table.detach().to(torch.promote_types(table.dtype, torch.float32)),
             max(width, len(table)),
         )
-        self._native = table.is_cpu and dispatch.has_kernels(table) and not dispatch.is_traced(table)
+        self._native = (
+            dispatch.on_cpu(table) and dispatch.has_kernels(table) and not dispatch.is_traced(table)
+        )
         self._words, self._table = len(table), _in_panels(table) if self._native else table
         self.log_probs = table.new_empty(rows, width + -width % _PANEL)
 

@@ -19,6 +19,7 @@ if native.cuda_architectures() == "emulated":
     from ptr_fast.ops import decode, decode_graph, dispatch, lstm, reference
 
     dispatch.launch_site = lambda tensor: (0, 0, tensor, torch.uint8)
+    dispatch.on_cpu = lambda tensor: False
     lstm._lstm = lambda *given: reference.lstm(*given[:-1])  # stands in for cuDNN
     decode.decode_on_cuda, decode.decode_natively = decode_graph.decode_in_fused_steps, decode.decode_on_gpu
     os.environ.setdefault("PTR_FAST_CASES", "40")
