@@ -23,6 +23,7 @@ COMMANDS = [
 
 MISTAKE = 2
 INTERRUPTED = 130
+_TRAIN_EXTRA = ("filelock", "regex", "rouge_score")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,6 +53,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"{error.filename}: {error.strerror}" if has_path and isinstance(error, OSError) else str(error)
         )
         print(f"ptr-fast: error: {' '.join(cause.split())}", file=sys.stderr)
+        return MISTAKE
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAIN_EXTRA:
+            raise
+        print(
+            f'ptr-fast: error: {error.name} is missing: install the train extra, pip install ".[train]"',
+            file=sys.stderr,
+        )
         return MISTAKE
     except KeyboardInterrupt:
         print("ptr-fast: interrupted", file=sys.stderr)

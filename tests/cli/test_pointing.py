@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import ptr_fast as pf
 from ptr_fast.cli.main import main
 from ptr_fast.tasks.number_file import read_numbers
 
@@ -50,8 +51,10 @@ def test_points_with_no_area(run, command, text, tmp_path):
 
 
 def test_a_wrong_answer_is_called_wrong(run, tmp_path):
-    assert main(["train", "sort", "--out", str(tmp_path / "run"), "--steps", "1"]) == 0
-    printed = run("sort", "5 3 8 1 9 2 7 4 6", "--model", str(tmp_path / "run"))
+    model = pf.PointerNet(1, 4)
+    model.pointer.v.data.zero_()  # all ties, so it keeps the order
+    pf.save(model, tmp_path / "model.safetensors")
+    printed = run("sort", "5 3 8 1 9 2 7 4 6", "--model", str(tmp_path))
     assert printed.endswith("exact: 1 2 3 4 5 6 7 8 9\nequals the exact answer: no\n")
 
 

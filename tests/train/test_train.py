@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import filelock
@@ -68,6 +69,14 @@ def test_a_run_resumes_after_its_metric_is_renamed(tmp_path):
     train(Sort(), tmp_path, steps=1)
     renamed = type("Sort", (Sort,), {"validate": lambda *_: {"mistakes": 0.5}})
     assert train(renamed(), tmp_path, resume=True, steps=2)["mistakes"] == 0.5
+
+
+def test_a_missing_extra_is_one_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "filelock", None)
+    monkeypatch.delitem(sys.modules, "ptr_fast.train.loop")
+    monkeypatch.delattr(pf.train, "loop")
+    assert main(["train", "sort", "--out", str(tmp_path)]) == 2
+    assert "install the train extra" in capsys.readouterr().err
 
 
 def test_runs_are_never_overwritten_or_mixed_up(tmp_path):
