@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import ptr_fast as pf
+from tests.models.decoding import anything, points
 
 CONFIGS = [
     {"hidden_size": 16},
@@ -27,15 +28,6 @@ def make(config, sharpness=6):
 @pytest.fixture(params=CONFIGS, ids=str)
 def model(request, device):
     return make(request.param).to(device)
-
-
-def points(model, *shape):
-    return torch.randn(*shape, 3).to(model.first_input.device)
-
-
-def anything(chosen):
-    """Allows everything, and so forces the step-by-step loop."""
-    return torch.ones(1, 1, 1, dtype=torch.bool, device=chosen.device)
 
 
 def plain_log_likelihood(model, x, order):

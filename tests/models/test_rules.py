@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import ptr_fast as pf
+from tests.models.decoding import anything, points
 
 POINTERS = [
     {"hidden_size": 18, "encoder": "bilstm", "layers": 2, "end_token": True},
@@ -43,15 +44,6 @@ def make(config):
 @pytest.fixture(params=POINTERS, ids=str)
 def pointer(request, device):
     return make(request.param).to(device)
-
-
-def points(model, *shape):
-    return torch.randn(*shape, 2).to(model.first_input.device)
-
-
-def anything(chosen):
-    """Allows everything, and so forces the step-by-step loop."""
-    return torch.ones(1, 1, 1, dtype=torch.bool, device=chosen.device)
 
 
 def every_sequence(config, n):
