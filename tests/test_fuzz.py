@@ -1,4 +1,4 @@
-"""Every reader takes a damaged file or refuses it with a ValueError. PTR_FAST_FUZZ_SECONDS makes this a long run."""
+"""Every reader takes a damaged file or refuses it with a ValueError. `make test-fuzz` is the long run."""
 
 import gzip
 import io
@@ -17,10 +17,12 @@ from ptr_fast.files import read_text
 from ptr_fast.tasks import task_named
 from ptr_fast.tasks.babi import stories
 from ptr_fast.tasks.number_file import read_numbers
+from ptr_fast.tasks.summarize.records import read_documents, read_records
 from ptr_fast.tasks.word_vectors import read_word_vectors
 
 SECONDS = float(os.environ.get("PTR_FAST_FUZZ_SECONDS", 0))
 QUICK_CASES = 150
+PATIENCE = 10  # seconds for one small file; more counts as a hang
 SCRAPS = [
     *(bytes([byte]) for byte in b'\n\r\t ,;:|"#-.[]{}()?\0\xff'),
     *b"0 -1 1e999 1e-320 nan inf 99999999999999999999 1,5 x y lat lon EOF output null true Total".split(),
@@ -49,6 +51,16 @@ def examples(path):
         assert np.isfinite(x).all() and (answers < x.shape[1]).all()
 
 
+def records(path):
+    assert all(document.encode().decode() == document for document in read_documents(path, "source"))
+    assert all(len(record) == 2 for record in read_records(path, ["source", "summary"]))
+
+
+def typed_story(path):
+    story = stories.parse_typed(*read_text(path).rpartition("\n")[::2])
+    assert all(sentence.words for sentence in [*story.statements, story.questions[0].sentence])
+
+
 READERS = {
     "tsplib": (
         tour,
@@ -71,6 +83,17 @@ READERS = {
     "stories": (
         lambda path: stories.parse_task(read_text(path)),
         b"1 Ann went to the shed.\n2 Bo took the cup.\n3 Where is Ann? \tshed\t1\n1 Cy left.\n2 Who left?\tCy\t1\n",
+    ),
+    "typed story": (
+        typed_story,
+        b"Mr. Bo went to the\nhall and Ann took the cup; she left. Who left? Ann\n# a note\nWhere is the cup?",
+        b"1 Ann is in the shed.\n2) Bo took the cup, then dropped it.\n3 Where is Bo?",
+    ),
+    "records": (
+        records,
+        b'{"source": "a \\u00e9 b", "summary": ["c", 1]}\n[{"Source": null, "summary": 2.5}]\n',
+        b'Source,summary,id\n"a, ""b""\nc",d,1\n\ne,f,2\n',
+        b"source\tsummary\na b\tc\n",
     ),
     "checkpoint": (
         pf.load,
@@ -107,9 +130,12 @@ def test_damaged_files(name, tmp_path):
     ):
         rng = random.Random(seed)
         path.write_bytes(content := damaged(rng.choice(samples), rng))
+        started = time.process_time()
         try:
             read(path)
         except ValueError:
             pass
         except Exception as error:
             raise AssertionError(f"seed {seed}: {content[:600]!r}") from error
+        assert time.process_time() - started < PATIENCE, f"seed {seed} took too long: {content[:600]!r}"
+    print(f"{name}: {seed + 1} files")

@@ -1,4 +1,4 @@
-.PHONY: test-clang test-cross test-sanitized
+.PHONY: test-clang test-cross test-sanitized test-fuzz build-sanitized
 
 # Clang is stricter than GCC about vector types.
 test-clang:
@@ -22,13 +22,23 @@ test-cross: $(VENV)/installed
 
 # A copy of the package with an instrumented extension. Tests that start processes or measure memory stay out.
 SANITIZED := build/sanitized
-test-sanitized: $(VENV)/installed
+SANITIZED_PYTEST = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=$(MEMORY_CAP_MB) \
+	$(BIN)/pytest -o pythonpath="$(SANITIZED) ." -m "not slow" --capture=sys
+
+build-sanitized: $(VENV)/installed
 	mkdir -p $(SANITIZED)/ptr_fast
 	tar c --exclude='*.so' --exclude=__pycache__ ptr_fast | tar x -C $(SANITIZED)
 	PTR_FAST_CUDA=0 $(CONFIGURE) -B $(SANITIZED) -DCMAKE_LIBRARY_OUTPUT_DIRECTORY=$(CURDIR)/$(SANITIZED)/ptr_fast \
 		-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 	cmake --build $(SANITIZED) --target _C
-	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=8000 \
-		$(BIN)/pytest -o pythonpath="$(SANITIZED) ." -m "not slow" --capture=sys tests/ops tests/models tests/tsp \
+
+test-sanitized: MEMORY_CAP_MB = 8000
+test-sanitized: build-sanitized
+	$(SANITIZED_PYTEST) tests/ops tests/models tests/tsp tests/test_fuzz.py \
 		--ignore tests/ops/test_processes.py --ignore tests/ops/test_memory.py --ignore tests/ops/test_torch_features.py
+
+FUZZ_SECONDS ?= 600
+test-fuzz: MEMORY_CAP_MB = 2000
+test-fuzz: build-sanitized
+	PTR_FAST_FUZZ_SECONDS=$(FUZZ_SECONDS) $(SANITIZED_PYTEST) -rP tests/test_fuzz.py $(FUZZ)
