@@ -14,6 +14,7 @@ from ptr_fast.ops import checks
 from ptr_fast.ops.decode_rules import Allowed, Rules, narrowed
 from ptr_fast.ops.decode_steps import Decoder, Search, decode_by_steps, own_choices, search_for
 from ptr_fast.ops.dispatch import autocast_dtype
+from ptr_fast.ops.lstm import count_steps
 
 Lengths = Tensor | Sequence[int] | None
 
@@ -227,14 +228,12 @@ def _check_target(target: Tensor, x: Tensor) -> None:
 
 
 def _checked_lengths(given: Tensor | Sequence[int], x: Tensor) -> Tensor:
-    lengths, (batch, items, _) = torch.as_tensor(given), x.shape
+    lengths, batch = torch.as_tensor(given), len(x)
     if lengths.shape != (batch,):
         raise ValueError(f"lengths has shape {list(lengths.shape)}, but must be [{batch}]")
     if batch:
         checks.check_index_dtype("lengths", lengths.dtype)
     # Reading them anywhere else would wait for the device, or break the graph.
-    if lengths.is_cpu and not torch.compiler.is_compiling() and ((lengths < 0) | (lengths > items)).any():
-        raise ValueError(
-            f"lengths run from {int(lengths.min())} to {int(lengths.max())}, but must be from 0 to {items}"
-        )
+    if lengths.is_cpu and not torch.compiler.is_compiling():
+        count_steps(x, lengths)  # raises for a length out of range
     return lengths.to(x.device, torch.int64)

@@ -134,12 +134,8 @@ class PointerNet(IndexModel):
             keys = prepare_keys(glimpse.key(slots)[:, None])
             options: Any = {"features": seen, "feature_weight": glimpse.feature_weight}
             for _ in range(self.glimpses):
-                query = (
-                    hidden
-                    + additive_attention(glimpse.query(query), keys, keys, glimpse.v, open_slots, **options)[
-                        0
-                    ]
-                )
+                mean = additive_attention(glimpse.query(query), keys, keys, glimpse.v, open_slots, **options)
+                query = hidden + mean[0]
         return pointer_cross_entropy(
             self.pointer.query(query),
             self.pointer.key(slots)[:, None],

@@ -5,13 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ptr_fast.tasks import plane
-from ptr_fast.tasks.example_file import Examples, padded
-from ptr_fast.tasks.pointing import PointingTask
+from ptr_fast.tasks.example_file import padded
 from ptr_fast.tasks.problem import trimmed
-from ptr_fast.tsp.pointer import into_unit_square
 
 
-class Delaunay(PointingTask):
+class Delaunay(plane.PlaneTask):
     network: ClassVar[dict[str, Any]] = {
         "input_size": 2,
         "hidden_size": 64,
@@ -42,16 +40,6 @@ class Delaunay(PointingTask):
     def draw_size(self, rng: np.random.Generator, least: int, most: int) -> int:
         """Mostly small: the work for each triangle grows with n."""
         return int(least * ((most + 1) / least) ** rng.triangular(0, 0.5, 1))
-
-    def varied_inputs(self, rng: np.random.Generator, count: int, n: int) -> np.ndarray:
-        return plane.mixed_points(rng, count, n)
-
-    def examples(self, rng: np.random.Generator, count: int, n: int) -> Examples:
-        x, triangles = plane.with_half_turns(*super().examples(rng, -(-count // 2), n))
-        return Examples(x[:count], self.canonical(x, triangles)[:count])
-
-    def normalised(self, x: np.ndarray) -> np.ndarray:
-        return into_unit_square(x)
 
     def canonical(self, x: np.ndarray, answers: np.ndarray) -> np.ndarray:
         """Each triangle anticlockwise from its leftmost corner. Those corners go from left to right, and the triangles

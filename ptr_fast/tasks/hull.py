@@ -5,12 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ptr_fast.tasks import plane
-from ptr_fast.tasks.example_file import Examples, padded
-from ptr_fast.tasks.pointing import PointingTask
+from ptr_fast.tasks.example_file import padded
 from ptr_fast.tsp.pointer import into_unit_square
 
 
-class Hull(PointingTask):
+class Hull(plane.PlaneTask):
     network: ClassVar[dict[str, Any]] = {
         "input_size": 2,
         "hidden_size": 64,
@@ -23,6 +22,7 @@ class Hull(PointingTask):
     training_sizes, items_a_batch, validation_size = (2, 50), 2048, 50
     test_sizes, test_beam = (5, 10, 50, 200, 500), 8
     skips_duplicates = True
+    turns = 4  # Qhull takes as long as learning from its answer
 
     def answers(self, x: np.ndarray) -> np.ndarray:
         # Scaled but not shifted, so that Qhull knows how coarsely the coordinates were rounded.
@@ -43,12 +43,6 @@ class Hull(PointingTask):
             x[row] = np.stack([cells // height, cells % height + rng.integers(-1, 2) * (cells // height)], 1)
             x[row] = x[row, :, :: rng.choice([-1, 1])]
         return x
-
-    def examples(self, rng: np.random.Generator, count: int, n: int) -> Examples:
-        """Qhull takes as long as learning from its answer, so each answer serves all four quarter turns."""
-        x, hulls = plane.with_half_turns(*super().examples(rng, -(-count // 4), n))
-        x, hulls = np.concatenate([x, self.normalised(x[..., ::-1] * (1, -1))]), np.tile(hulls, (2, 1))
-        return Examples(x[:count], self.canonical(x, hulls)[:count])
 
     def normalised(self, x: np.ndarray) -> np.ndarray:
         """Stretching either axis keeps the corners."""

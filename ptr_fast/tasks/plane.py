@@ -1,12 +1,33 @@
 """Points in the plane, and cycles through them, [B, T] padded with -1."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from ptr_fast.tasks.example_file import Examples
+from ptr_fast.tasks.pointing import PointingTask
 from ptr_fast.tsp.pointer import into_unit_square
 
 TILT = 0.3137  # x + TILT · y orders points from left to right without the ties that a lattice has in x
+
+
+class PlaneTask(PointingTask):
+    """Its answers stay right when the points are turned, so each serves several examples."""
+
+    turns: ClassVar[int] = 2  # half turns, or 4 for quarter turns
+
+    def varied_inputs(self, rng: np.random.Generator, count: int, n: int) -> np.ndarray:
+        return mixed_points(rng, count, n)
+
+    def normalised(self, x: np.ndarray) -> np.ndarray:
+        return into_unit_square(x)
+
+    def examples(self, rng: np.random.Generator, count: int, n: int) -> Examples:
+        x, answers = super().examples(rng, -(-count // self.turns), n)
+        x = np.concatenate([x, x.max(1, keepdims=True) - x])
+        if self.turns == 4:
+            x = np.concatenate([x, self.normalised(x[..., ::-1] * (1, -1))])
+        return Examples(x[:count], self.canonical(x, np.tile(answers, (self.turns, 1)))[:count])
 
 
 def mixed_points(rng: np.random.Generator, count: int, n: int) -> np.ndarray:
@@ -17,11 +38,6 @@ def mixed_points(rng: np.random.Generator, count: int, n: int) -> np.ndarray:
     mixed = np.where(rng.random((count, n, 1)) < rng.random((count, 1, 1)), clusters, points)
     mixed *= rng.uniform(0.4, 1, (count, 1, 2))
     return np.where(rng.random((count, 1, 1)) < 1 / 3, into_unit_square(mixed), points)
-
-
-def with_half_turns(points: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Two examples from each answer: the model meets the turned one from the opposite corner."""
-    return np.concatenate([points, points.max(1, keepdims=True) - points]), np.tile(answers, (2, 1))
 
 
 def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -9,12 +9,11 @@ from torch import Tensor
 from ptr_fast.tasks import plane
 from ptr_fast.tasks.example_file import Examples
 from ptr_fast.tasks.held_karp import MOST_CITIES, optimal_tours
-from ptr_fast.tasks.pointing import REINFORCED, PointingTask
+from ptr_fast.tasks.pointing import REINFORCED
 from ptr_fast.tsp import solve_batch
-from ptr_fast.tsp.pointer import into_unit_square
 
 
-class TravellingSalesman(PointingTask):
+class TravellingSalesman(plane.PlaneTask):
     network: ClassVar[dict[str, Any]] = {
         "input_size": 2,
         "hidden_size": 96,
@@ -32,19 +31,12 @@ class TravellingSalesman(PointingTask):
         x = self.normalised(x)
         return self.canonical(x, optimal_tours(x) if x.shape[1] <= MOST_CITIES else solve_batch(x))
 
-    def varied_inputs(self, rng: np.random.Generator, count: int, n: int) -> np.ndarray:
-        return plane.mixed_points(rng, count, n)
-
     def examples(self, rng: np.random.Generator, count: int, n: int) -> Examples:
         if self.method in REINFORCED:  # lengths need no labels
             return Examples(
                 self.normalised(self.varied_inputs(rng, count, n)), np.empty((count, 0), np.int64)
             )
-        x, tours = plane.with_half_turns(*super().examples(rng, -(-count // 2), n))
-        return Examples(x[:count], self.canonical(x, tours)[:count])
-
-    def normalised(self, x: np.ndarray) -> np.ndarray:
-        return into_unit_square(x)
+        return super().examples(rng, count, n)
 
     def canonical(self, x: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return plane.anticlockwise_from_left(x, answers, 1)

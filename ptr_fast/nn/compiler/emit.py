@@ -116,10 +116,8 @@ def _size_hints(match: Match) -> dict[Any, Any]:
     sizes = [size for node in nodes for size in example(node).shape if isinstance(size, torch.SymInt)]
     if any(size.node.hint is None for size in sizes):
         raise PassOver("a size depends on the data")
-    environments = {id(size.node.shape_env): size.node.shape_env for size in sizes}
     return {
-        symbol: sympy.Integer(environment.size_hint(symbol))
-        for environment in environments.values()
+        symbol: sympy.Integer(size.node.shape_env.create_symintnode(symbol, hint=None).node.hint)
         for size in sizes
         for symbol in size.node.expr.free_symbols
     }
