@@ -104,7 +104,8 @@ def check_dropout(dropout: float) -> float:
 
 def blanked(rows: Tensor, used: Tensor | None) -> Tensor:
     """A matrix product would turn NaN in an unused row, times a weight or gradient of 0, into NaN."""
-    return rows if used is None else torch.where(used.unsqueeze(-1), rows, 0)
+    # A copy, because `where` keeps it for the backward pass, and decoders edit their mask in place.
+    return rows if used is None else torch.where(used.unsqueeze(-1).clone(), rows, 0)
 
 
 class AdditiveLayer(Layer):
