@@ -7,7 +7,6 @@ import sys
 from typing import Any
 
 from ptr_fast.files import as_text, naming, read_text
-from ptr_fast.models.entity_memory import DESIGNS
 
 ENTITIES_SHOWN = 5
 
@@ -29,7 +28,11 @@ def add_parser(subparsers: Any) -> None:
 
 def training_options(parser: argparse.ArgumentParser, task: str) -> None:
     _data_options(parser, required=False)  # a resumed run knows its data
-    parser.add_argument("--design", choices=DESIGNS, help="the last improvement to include (default: all)")
+    parser.add_argument(
+        "--design",
+        metavar="NAME",
+        help="described, end-to-end, gated, recency, copying or pointing (the default): each adds a change",
+    )
     parser.add_argument(
         "--embeddings", type=os.path.abspath, metavar="FILE", help="word2vec or GloVe text to start from"
     )

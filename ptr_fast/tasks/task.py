@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,6 +18,10 @@ class Task(ABC):
     minutes = 20.0  # the default budget
     learning_rate = 3e-3
     weight_decay = 0.02  # of the matrices
+
+    # A run resumes only if these options' files, and those of any option that is a Path, have the same content.
+    file_options: ClassVar[tuple[str, ...]] = ()
+    files_in_folders: ClassVar[str] = "*.txt"
 
     stored_config: dict[str, Any] | None = None  # on resuming, the trainer sets this to the model's own
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from ptr_fast.models.checkpoint import read_file, write_file
-from ptr_fast.tasks.task import options_of
+from ptr_fast.tasks.task import Task, options_of
 
 STATE_FILE = "state.safetensors"
 
@@ -28,9 +28,7 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
     loss_sum: float = 0.0  # since the last validation
     options: dict[str, Any] = field(default_factory=dict)  # the task's
-    digests: dict[str, str] = field(
-        default_factory=dict
-    )  # of the options that are files, or folders of text files
+    digests: dict[str, str] = field(default_factory=dict)  # of the options that are files or folders
     accumulate: int = 1
     autocast: bool = False
 
@@ -57,13 +55,13 @@ def state_in(folder: Path) -> Path:
     return folder / STATE_FILE
 
 
-def digests_of(task: Any) -> dict[str, str]:
+def digests_of(task: Task) -> dict[str, str]:
     digests = {}
     for name in options_of(task):
-        if isinstance(value := getattr(task, name), os.PathLike) and (
-            Path(value).is_file() or Path(value).is_dir()
-        ):
-            files, digest = [Path(value), *sorted(Path(value).rglob("*.txt"))], hashlib.sha256()
+        value = getattr(task, name)
+        is_path = isinstance(value, os.PathLike) or (name in task.file_options and value is not None)
+        if is_path and (os.path.isfile(value) or os.path.isdir(value)):
+            files, digest = [Path(value), *sorted(Path(value).rglob(task.files_in_folders))], hashlib.sha256()
             for file in filter(Path.is_file, files):
                 with file.open("rb") as stream:
                     while chunk := stream.read(2**24):

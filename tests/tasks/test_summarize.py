@@ -147,6 +147,17 @@ def test_a_resumed_run_is_the_same_run(data, tmp_path, monkeypatch):
     torch.testing.assert_close(parts, whole, atol=0, rtol=0)
 
 
+def test_a_run_resumes_only_on_the_same_pairs(tmp_path, capsys):
+    command, pairs = (
+        ["train", "summarize", "--out", tmp_path / "run"],
+        write_pairs(tmp_path / "a.jsonl", PLACES),
+    )
+    assert run(*command, "--data", pairs, "--steps", 1, *SMALL) == 0
+    write_pairs(pairs, PLACES[::-1])
+    assert run(*command, "--resume") == 2
+    assert "is not the data that the run" in capsys.readouterr().err
+
+
 def test_an_epoch_has_every_pair_once(data):
     task = Summarization(data, batch_size=3)
     first, second = (np.concatenate(task._batches(epoch)).tolist() for epoch in (0, 1))

@@ -31,12 +31,15 @@ class Babi(Task):
     design: str = "pointing"
     embeddings: str | os.PathLike[str] | None = None
 
+    file_options = ("data", "embeddings")
+    files_in_folders = "qa*_train.txt*"
     learning_rate = 6e-3
     weight_decay = 0.1
 
     def __post_init__(self) -> None:
         if self.data is None:
             raise ValueError("babi needs --data: a task file, a folder of them or their archive")
+        self._learns_sentences_first = not includes(self.design, "gated")
         by_task = read_tasks(self.data, "train", self.tasks, self.size)
         if short := [name for name, stories in by_task.items() if len(stories) < 2]:
             raise ValueError(f"{short[0]} has one story, but training and validation each need one")
@@ -69,7 +72,7 @@ class Babi(Task):
         epoch, batch = divmod(self.batch_number, len(training) // size)
         order = np.random.default_rng(epoch).permutation(len(training))
         stories = self._encoder.batch([training[i] for i in order[batch * size :][:size]]).to(device)
-        if not includes(self.design, "gated") and self.done < AUTOENCODER_SHARE:
+        if self._learns_sentences_first and self.done < AUTOENCODER_SHARE:
             return model.input.loss(model.embedding, stories.words)
         return model.loss(stories)
 

@@ -42,6 +42,7 @@ class Summarization(Task):
     batch_size: int = 32
     learning_rate: float = 4e-3
     weight_decay = 0.1
+    file_options = ("data", "valid", "word_vectors")
 
     def __post_init__(self) -> None:
         if self.data is None:

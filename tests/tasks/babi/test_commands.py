@@ -8,6 +8,7 @@ import torch
 
 import ptr_fast as pf
 from ptr_fast.cli.main import main
+from ptr_fast.models.entity_memory import DESIGNS
 from ptr_fast.models.entity_memory_batch import RESERVED
 from ptr_fast.tasks import babi
 
@@ -93,10 +94,29 @@ def test_mistakes_are_one_line(data, run, tmp_path, capsys):
         (["train", "babi", *out], "needs --data"),
         (["train", "babi", *out, "--data", str(data), "--task", "2"], "no train file for task 2"),
         (["train", "babi", *out, "--data", str(data / "qa2_lies_test.txt")], "has one story"),
+        (["train", "babi", *out, "--data", str(data), "--design", "best"], "must be one of: described"),
     ]:
         assert main(command) == 2
         out_text, err = capsys.readouterr()
         assert not out_text and message in err and err.count("\n") == 1
+
+
+def test_a_run_resumes_only_on_the_same_stories(tmp_path, capsys):
+    command, stories = ["train", "babi", "--out", str(tmp_path / "run")], tmp_path / "qa1_walks_train.txt"
+    stories.write_text(walks(0, 20))
+    assert main([*command, "--data", str(tmp_path), "--steps", "1"]) == 0
+    (tmp_path / "notes.txt").write_text("not a task")
+    assert main([*command, "--resume"]) == 0
+    stories.write_text(walks(1, 20))  # the same words
+    assert main([*command, "--resume"]) == 2
+    assert "is not the data that the run" in capsys.readouterr().err
+
+
+def test_the_help_names_every_design(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    with pytest.raises(SystemExit):
+        main(["train", "babi", "--help"])
+    assert f"{', '.join(DESIGNS[:-1])} or {DESIGNS[-1]} " in capsys.readouterr().out
 
 
 def test_the_described_design_trains_resumes_and_answers(data, tmp_path):
