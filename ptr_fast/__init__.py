@@ -1,26 +1,31 @@
 """Fused kernels for additive attention, pointer networks and beam search."""
 
 import importlib
-from types import ModuleType
+import os
+import sys
+from typing import Any
 
-from ptr_fast import nn
-from ptr_fast.models import Decoded, PointerGenerator, PointerNet, Seq2Seq, load, save
-from ptr_fast.nn import fuse
-from ptr_fast.ops import (
-    BeamResult,
-    PreparedKeys,
-    additive_attention,
-    additive_scores,
-    beam_search,
-    beam_step,
-    build_info,
-    masked_log_softmax,
-    masked_sample,
-    masked_softmax,
-    pointer_cross_entropy,
-    pointer_log_probs,
-    prepare_keys,
-)
+# Importing the package registers the ops with torch, which exported programs rely on. Only the `ptr-fast` command
+# goes without: it imports what it needs after parsing, so that --help and mistakes do not wait for torch.
+if not sys.argv or os.path.basename(sys.argv[0]) != "ptr-fast":
+    from ptr_fast import nn
+    from ptr_fast.models import Decoded, PointerGenerator, PointerNet, Seq2Seq, load, save
+    from ptr_fast.nn import fuse
+    from ptr_fast.ops import (
+        BeamResult,
+        PreparedKeys,
+        additive_attention,
+        additive_scores,
+        beam_search,
+        beam_step,
+        build_info,
+        masked_log_softmax,
+        masked_sample,
+        masked_softmax,
+        pointer_cross_entropy,
+        pointer_log_probs,
+        prepare_keys,
+    )
 
 __all__ = [
     "BeamResult",
@@ -46,10 +51,14 @@ __all__ = [
     "save",
 ]
 
-_LOADED_ON_FIRST_USE = ("tasks", "train", "tsp")
+_LOADED_ON_FIRST_USE = ("ops", "nn", "models", "tasks", "train", "tsp")
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name in _LOADED_ON_FIRST_USE:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in __all__:
+        return next(
+            getattr(part, name) for part in map(__getattr__, _LOADED_ON_FIRST_USE) if hasattr(part, name)
+        )
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -100,7 +100,10 @@ def _locate(path_or_name: str | os.PathLike[str]) -> Path:
     if isinstance(path_or_name, str) and path_or_name in shipped():
         return shipped()[path_or_name]
     path = Path(path_or_name)
-    path = path / MODEL_FILE if path.is_dir() else path
+    if path.is_dir():
+        if not (path / MODEL_FILE).is_file():
+            raise FileNotFoundError(f"{path} holds no {MODEL_FILE}; a run writes it at its first validation")
+        return path / MODEL_FILE
     if not path.is_file():
         raise FileNotFoundError(
             f"{path} does not exist, and is none of the shipped models: {', '.join(sorted(shipped()))}"
