@@ -9,6 +9,7 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ptr_fast.files import atomic_path
 from ptr_fast.models.entity_memory import EntityMemory
@@ -78,12 +79,23 @@ def read_file(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
 
 
+class _WithoutFirstValues(TorchFunctionMode):
+    """On the meta device these calls import torch's compiler, which takes as long as importing torch."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.randn, torch.linspace):
+            return torch.empty(args[2:] if func is torch.linspace else args, device="meta")
+        if func in (nn.init.normal_, torch.Tensor.normal_, torch.Tensor.mul, torch.Tensor.div):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
 def _build(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> nn.Module:
     if "model" not in header:
         raise ValueError(f"it is a training state; the model is {MODEL_FILE} beside it")
     if header["model"] not in _MODELS:
         raise ValueError(f"it holds a {header['model']}, from a newer release; upgrade ptr_fast")
-    with torch.device("meta"):  # allocates nothing, and leaves the random state alone
+    with torch.device("meta"), _WithoutFirstValues():  # allocates nothing, and leaves the random state alone
         model = _MODELS[header["model"]](**header["config"])
     expected = {key: t.shape for key, t in model.state_dict().items()}
     if expected != {key: t.shape for key, t in tensors.items()}:

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -97,3 +99,14 @@ def test_bad_files_are_named(saved, damage, message):
 def test_only_known_models_are_saved(tmp_path):
     with pytest.raises(TypeError, match="model is a Linear"):
         pf.save(torch.nn.Linear(2, 2), tmp_path / "model.safetensors")
+
+
+def test_loading_does_not_wait_for_the_compiler():
+    code = """
+import sys, ptr_fast as pf
+for model in [*sys.argv[1:], "tsp-large"]:
+    pf.load(model)
+    assert "torch._dynamo" not in sys.modules, model
+"""
+    fixtures = Path(__file__).parent.glob("fixtures/*.safetensors")
+    subprocess.run([sys.executable, "-c", code, *fixtures], cwd=Path(__file__).parents[2], check=True)
