@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import sys
 import threading
 from concurrent.futures import Future
 
@@ -12,6 +13,7 @@ import torch
 from torch.testing import assert_close
 
 import ptr_fast as pf
+from ptr_fast.bench.comparison import peak_bytes
 from ptr_fast.cli.main import main
 
 SOLVERS = {
@@ -160,3 +162,11 @@ def test_a_beam_of_exactly_120_holds_every_order_of_five_cities(device):
     found = pf.PointerNet(2, 8).to(device).decode(torch.rand(1, 5, 2).to(device), beam=120, n_best=120)
     assert sorted(map(tuple, found.indices[0].tolist())) == list(itertools.permutations(range(5)))
     assert found.log_prob.exp().sum().item() == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the high-water mark in /proc")
+def test_scores_of_8_mib_take_little_more(threads):
+    threads(2)
+    query, key, v = torch.randn(8, 512, 256), torch.randn(8, 512, 256), torch.randn(256)
+    pf.additive_scores(query[:1], key[:1], v)  # pages the code in
+    assert peak_bytes(lambda: pf.additive_scores(query, key, v), query.device) < 3 * 8 * 2**20

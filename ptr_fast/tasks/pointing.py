@@ -55,6 +55,7 @@ class PointingTask(Problem, BatchedTask):
             dataclass(cls)
 
     def __post_init__(self) -> None:
+        self.sizes = [self.sizes] if isinstance(self.sizes, int) else self.sizes
         self.data = None if self.data is None else Path(self.data)
         self.start_from = None if self.start_from is None else os.fspath(self.start_from)
         for name, known in (("method", SUPERVISED + REINFORCED), ("architecture", ARCHITECTURES)):

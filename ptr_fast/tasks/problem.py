@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ptr_fast.files import atomic_path
+from ptr_fast.files import PLOT_SUFFIXES, atomic_path, checked_suffix
 from ptr_fast.models import PointerNet
 from ptr_fast.models.index_model import IndexModel
 from ptr_fast.ops.checks import check_count
@@ -82,7 +82,7 @@ class Problem(ABC):
         model: IndexModel,
         *,
         data: str | os.PathLike[str] | None = None,
-        sizes: Sequence[int] | None = None,
+        sizes: int | Sequence[int] | None = None,
         count: int | None = None,
         beam: int | None = None,
         seed: int = 0,
@@ -93,6 +93,7 @@ class Problem(ABC):
             raise ValueError("give either a data file, or sizes and a count")
         if data is None:
             count = 1000 if count is None else check_count("count", count)
+            sizes = [sizes] if isinstance(sizes, int) else sizes
             sizes = sizes or ([model.config["items"]] if "items" in model.config else self.test_sizes)
             tests = [
                 self.fresh_examples([TEST_SEED, check_count("seed", seed, 0), n], count, n) for n in sizes
@@ -109,13 +110,14 @@ class Problem(ABC):
             for x, right in tests
         ]
 
-    def plot(self, path: str | os.PathLike[str], points: Any, answer: np.ndarray, title: str = "") -> None:
+    def plot(self, path: str | os.PathLike[str], points: Any, answer: Any, title: str = "") -> None:
         """Draws the model's answer for one instance [n, d] beside the exact one."""
         from matplotlib.figure import Figure
 
+        checked_suffix(path, PLOT_SUFFIXES)
         x = self._checked(np.asarray(points)[None])
         figure = Figure(figsize=(10, 5), layout="constrained")
-        panels = {"model": answer, "exact": self.exact(x)[0]}
+        panels = {"model": np.asarray(answer, np.int64), "exact": self.exact(x)[0]}
         for axes, name in zip(figure.subplots(1, 2, sharex=True, sharey=True), panels, strict=True):
             self.draw(axes, x[0], panels[name])
             axes.set_title(name)
@@ -158,6 +160,8 @@ class Problem(ABC):
         return trimmed(np.concatenate(parts))
 
     def check_fits(self, model: Any) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"model is a {type(model).__name__}, but must be a network, as from pf.load")
         wanted = {"end_token": False, "group_size": None, **self.network}
         names = ("input_size", "end_token", "group_size")
         if not isinstance(model, IndexModel) or any(model.config[name] != wanted[name] for name in names):

@@ -45,6 +45,8 @@ def train(
     a BatchedTask: by default none on CPU, where training has the cores. Under torchrun, all but the first process
     return no metrics.
     """
+    if not isinstance(task, Task):
+        raise TypeError(f"task is {task!r}, but must be a Task object, such as pf.tasks.hull.Hull()")
     if minutes is not None and (steps is not None or not 0 < minutes < math.inf):
         raise ValueError("give either a positive number of minutes or a number of steps")
     steps = None if steps is None else check_count("steps", steps)

@@ -180,3 +180,17 @@ def test_predictions_do_not_depend_on_units_or_the_batch(name):
 def test_mistakes_are_named(model, inputs, message):
     with pytest.raises(ValueError, match=message):
         pf.tasks.hull.predict(pf.load(model), inputs)
+
+
+def test_plain_python_arguments(tmp_path):
+    hull, square = pf.tasks.hull, [(0, 0), (1, 0), (1, 1), (0, 1)]
+    assert [row["n"] for row in hull.evaluate(pf.load("hull"), sizes=6, count=2)] == [6]
+    assert hull.Hull(sizes=6).batch(np.random.default_rng(0))[0].shape[1] == 6
+    hull.plot(tmp_path / "hull.svg", square, [0, 1, 2])
+    with pytest.raises(ValueError, match="must end in"):
+        hull.plot(tmp_path / "hull", square, [0, 1, 2])
+    assert [file.name for file in tmp_path.iterdir()] == ["hull.svg"]
+    with pytest.raises(TypeError, match="must be a network"):
+        hull.predict("hull", [square])
+    with pytest.raises(TypeError, match="must be a Task"):
+        pf.train.train("hull", tmp_path)
