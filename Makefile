@@ -48,8 +48,7 @@ demo: build
 	$(BIN)/ptr-fast bench --op additive_scores --no-compile
 
 bench: build $(VENV)/hosts
-	$(BIN)/python -m pytest benchmarks --benchmark-json=build/benchmarks.json
-	$(BIN)/python -m benchmarks.report build/benchmarks.json
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

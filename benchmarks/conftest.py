@@ -1,20 +1,44 @@
-"""`pytest benchmarks` runs the cases; benchmarks/report.py turns their results into the docs' tables."""
+"""`pytest benchmarks` runs the timed cases, and with --write-docs rewrites their tables."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
 
+from benchmarks import report
 from ptr_fast.bench import OURS, Comparison, Measurement, measure, tables
 
 Compare = Callable[..., Measurement]
-_measurements: list[Measurement] = []
+_tables: dict[tuple[Any, str], list[Measurement]] = defaultdict(list)  # by module and name
+_incomplete: set[str] = set()  # modules with a case that failed or was skipped
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--write-docs", action="store_true", help="rewrite the tables of the files that ran whole"
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.write_docs and (config.option.benchmark_disable or "::" in "".join(config.args)):
+        raise pytest.UsageError("--write-docs needs whole files, timed")
+
+
+def pytest_deselected(items: list[pytest.Item]) -> None:
+    _incomplete.update(item.path.stem for item in items)
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    if not report.passed:
+        _incomplete.add(Path(report.location[0]).stem)
 
 
 @pytest.fixture
-def compare(benchmark: Any) -> Iterator[Compare]:
+def compare(benchmark: Any, request: pytest.FixtureRequest) -> Iterator[Compare]:
     """compare(table, comparison, **options of measure) files a row under the table of that name in the docs."""
 
     def run(table: str, comparison: Comparison, **options: Any) -> Measurement:
@@ -25,13 +49,19 @@ def compare(benchmark: Any) -> Iterator[Compare]:
         benchmark.extra_info.update(dataclasses.asdict(measurement))
         # The plugin times one function, which serves its --benchmark-compare. Ratios come from `measure`.
         benchmark.pedantic(comparison.contenders[OURS], rounds=1 if measurement.seconds[OURS] > 0.1 else 5)
-        _measurements.append(measurement)
+        _tables[request.module, table].append(measurement)
         return measurement
 
     torch.manual_seed(0)
     yield run
 
 
-def pytest_terminal_summary(terminalreporter: Any) -> None:
-    if _measurements:
-        terminalreporter.write_line(tables.table(_measurements))
+def pytest_terminal_summary(terminalreporter: Any, exitstatus: int, config: pytest.Config) -> None:
+    writing = config.option.write_docs and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+    for (module, name), measurements in _tables.items():
+        table, stem = tables.table(measurements), Path(module.__file__).stem
+        terminalreporter.write_line(f"\n{name}\n{table}")
+        if writing and stem not in _incomplete:
+            report.write_table(name, table, stem.removeprefix("test_"), getattr(module, "PEERS", ()))
+    if writing:
+        report.draw_headlines(m for measurements in _tables.values() for m in measurements)

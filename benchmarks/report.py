@@ -1,18 +1,19 @@
-"""Rewrites the docs' tables from pytest-benchmark's results: python -m benchmarks.report RESULTS.json...
+"""Writes measured tables into the docs, where each stands between `<!-- table: NAME -->` and `<!-- end -->`."""
 
-A table stands between `<!-- table: NAME -->` and `<!-- end -->`. Tables that the results lack are left alone.
-"""
-
-import json
+import os
+import platform
 import re
-import sys
-from collections import defaultdict
+from collections.abc import Iterable
+from importlib.metadata import version
 from pathlib import Path
 
+import torch
+
+import ptr_fast as pf
 from ptr_fast.bench import Measurement, tables
 from ptr_fast.files import atomic_path
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(os.environ.get("PTR_FAST_DOCS", Path(__file__).parent.parent / "docs"))
 HEADLINES = [
     ("additive_scores", "128×48×48×128"),
     ("additive_scores + backward", "128×48×48×128"),
@@ -26,33 +27,28 @@ HEADLINES = [
 ]
 
 
-def main(paths: list[str]) -> None:
-    groups: dict[str, list[Measurement]] = defaultdict(list)
-    for path in paths:
-        for case in json.loads(Path(path).read_text())["benchmarks"]:
-            if "peak_bytes" in case["extra_info"]:
-                groups[case["group"]].append(Measurement(**case["extra_info"]))
+def write_table(name: str, table: str, part: str, peers: Iterable[str] = ()) -> None:
+    """`part` is what `make bench` calls the code that measured it, and `peers` are the packages that took part."""
+    marked = re.compile(rf"<!-- table: {re.escape(name)} -->.*?<!-- end -->", re.DOTALL)
+    pages = [page for page in DOCS.glob("*.md") if marked.search(page.read_text())]
+    if len(pages) != 1:
+        raise ValueError(f"{len(pages)} pages of the docs have a table named {name!r}, but one must")
+    versions = ", ".join(f"{package} {version(package).partition('+')[0]}" for package in ("torch", *peers))
+    caption = f"{_hardware()}; Python {platform.python_version()}, {versions}; `make bench ONLY={part}`"
+    block = f"<!-- table: {name} -->\n{table}\n\n<sub>{caption}</sub>\n<!-- end -->"
+    with atomic_path(pages[0]) as draft:
+        draft.write_text(marked.sub(lambda _: block, pages[0].read_text()))
 
-    def rewritten(marked: re.Match[str]) -> str:
-        name = marked[1]
-        return (
-            f"<!-- table: {name} -->\n{tables.table(groups[name])}\n<!-- end -->"
-            if name in groups
-            else marked[0]
-        )
 
-    for page in DOCS.glob("*.md"):
-        text = re.sub(r"<!-- table: (.+?) -->.*?<!-- end -->", rewritten, page.read_text(), flags=re.DOTALL)
-        with atomic_path(page) as draft:
-            draft.write_text(text)
-    rows = {(m.name, m.shape): m for group in groups.values() for m in group}
+def draw_headlines(measurements: Iterable[Measurement]) -> None:
+    """Leaves the plot alone unless they were all measured."""
+    rows = {(m.name, m.shape): m for m in measurements}
     if all(headline in rows for headline in HEADLINES):
-        tables.plot(
-            [rows[headline] for headline in HEADLINES],
-            DOCS / "speed.png",
-            "ptr_fast against PyTorch, float32 on CPU",
-        )
+        title = f"ptr_fast against PyTorch {version('torch').partition('+')[0]}, float32; {_hardware()}"
+        tables.plot([rows[headline] for headline in HEADLINES], DOCS / "speed.png", title)
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def _hardware() -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    threads = torch.get_num_threads()
+    return f"{names[0]}, {threads} thread{'s' * (threads > 1)}, {pf.build_info()['cpu']}"
