@@ -55,7 +55,7 @@ void average_values(Block& block, RowSums& contexts) {
 
 void attend(const AttendParams& p, int threads) {
   if (p.grid.rows == 0) return;
-  if (is_narrow(p)) return attend_narrow(p, threads);
+  if (is_narrow(p, false)) return attend_narrow(p, threads);
   const Schedule schedule(p, threads, false);
   for_parts(schedule.row_parts, threads, [&](int part) {
     Block block(schedule, false);

@@ -302,7 +302,7 @@ class Backward {
 
 void attend_backward(const AttendParams& p, int threads) {
   if (p.grid.rows == 0) return;
-  if (is_narrow(p)) return attend_narrow_backward(p, threads);
+  if (is_narrow(p, true)) return attend_narrow_backward(p, threads);
   const Schedule schedule(p, threads, true);
   const PerPart<GroupGradients> groups(schedule.row_parts);
   const ParameterGradient grad_v(p.grad_v, p.v_count * p.hidden, schedule.row_parts);

@@ -5,6 +5,7 @@
 #include "cpu/attend_features.h"
 #include "cpu/attend_row.h"
 #include "cpu/attend_schedule.h"
+#include "cpu/attend_table.h"
 #include "cpu/products.h"
 
 namespace ptr_fast::cpu::PTR_FAST_ISA {
@@ -42,7 +43,7 @@ class Block {
         hidden_width(padded(p.hidden)),
         value_width(padded(p.value_size)),
         feature_width(padded(p.feature_count)),
-        row_stride(hidden_width % 64 ? hidden_width : hidden_width + 16),
+        row_stride(table_stride(p.hidden)),
         parts(schedule.key_parts),
         most_rows(schedule.block_rows()),
         rows(most_rows),
@@ -51,7 +52,9 @@ class Block {
         staging_size_(kKeysAtOnce * (hidden_width + feature_width) + kValuesAtOnce * value_width),
         staging_(parts * staging_size_),
         parameters_((1 + p.feature_count) * row_stride),
-        spans_(parts * most_rows) {
+        spans_(parts * most_rows),
+        keys_(p.key, p.keys, p.hidden),
+        values_(p.value, p.keys, p.value_size) {
     if (p.features.data) zeros_.zeroed(hidden_width);
     const int64_t width = padded(p.slots), arrays = p.mode == AttendMode::kScores ? 2 : 4;
     const bool one_list = Row::keeps_every_slot(p, from_saved_scores);
@@ -82,6 +85,9 @@ class Block {
         rows[r].index = first + r, rows[r].at = cursor.at();
       for_rows([&](Row& row, int) { open_row(row); });
       cut_keys();
+      for (int r = 0; schedule_.reuses_keys && !keys_.floats && r < row_count; ++r) {
+        if (rows[r].count > 0 && rows[r].form == Form::kDirect) keys_.convert(converting_threads());
+      }
       body();
     }
   }
@@ -147,11 +153,9 @@ class Block {
   };
 
   KeyFinder key_finder(int part, const Row& row, int64_t begin, int64_t count) const {
-    const bool direct = row.form == Form::kDirect,
-               in_place = is_plain(p.key, p.key.unit_stride) && !p.features.data;
-    const float* table = !direct ? key_exp_ : in_place ? floats_at(p.key, key_offset_) : nullptr;
-    return {
-        *this, row, part, begin, count, row.key + begin, table, direct ? p.key.slot_stride : key_exp_stride_};
+    const bool direct = row.form == Form::kDirect;
+    const float* table = !direct ? key_exp_ : p.features.data ? nullptr : keys_.floats;
+    return {*this, row, part, begin, count, row.key + begin, table, direct ? keys_.stride : key_exp_stride_};
   }
 
   // With features, the query is added while staging: it may cancel a large key before that rounds the
@@ -171,17 +175,14 @@ class Block {
   PTR_FAST_INLINE void find_values(const float** values, int part, const Row& row, int64_t begin,
                                    int64_t count) const {
     float* staging = staged_features(part, kKeysAtOnce);
-    for (int64_t i = 0; i < count; ++i) {
-      values[i] = view_row(staging + i * value_width, p.value,
-                           value_offset_ + row.key[begin + i] * p.value.slot_stride, p.value.unit_stride,
-                           p.value_size);
-    }
+    for (int64_t i = 0; i < count; ++i)
+      values[i] = values_.row(staging + i * value_width, row.key[begin + i], p.value_size);
     for (int64_t i = count; i % kKeysAtOnce; ++i) values[i] = values[count - 1];
   }
 
   const AttendParams& p;
   const int64_t hidden_width, value_width, feature_width;
-  const int64_t row_stride;  // in tables read down their columns; a power of two would crowd a few cache sets
+  const int64_t row_stride;
   const int parts, most_rows;
   Buffer<Row> rows;
   int row_count = 0;
@@ -193,8 +194,14 @@ class Block {
     count == 1 ? body(0) : for_parts(count, schedule_.threads, body);
   }
 
+  int converting_threads() const { return parts > 1 ? schedule_.threads : 1; }
+
   void open_group(const RowCursor& cursor) {
-    key_offset_ = cursor.offset(p.key), value_offset_ = cursor.offset(p.value);
+    keys_.open(cursor.offset(p.key)), values_.open(cursor.offset(p.value));
+    const bool reads_all = schedule_.reuses_keys || !p.candidates.data;
+    if (reads_all && keys_.is_transposed() && !p.key_exp.data) keys_.convert(converting_threads());
+    if (schedule_.reuses_keys || (reads_all && values_.is_transposed()))
+      values_.convert(converting_threads());
     const bool new_head =
         cursor.offset(p.v) != v_offset_ || cursor.offset(p.feature_weight) != feature_weight_offset_;
     if (const int64_t offset = cursor.offset(p.v); offset != v_offset_) {
@@ -216,11 +223,8 @@ class Block {
     } else {
       float* exps = own_factors_.reserve(p.keys * (hidden_width + 1) + 1);
       float* peaks = exps + p.keys * hidden_width;
-      for (int64_t s = 0; s < p.keys; ++s) {
-        const float* key =
-            view_row(staging_, p.key, key_offset_ + s * p.key.slot_stride, p.key.unit_stride, p.hidden);
-        peaks[s] = exponentiate(exps + s * hidden_width, key, p.hidden);
-      }
+      for (int64_t s = 0; s < p.keys; ++s)
+        peaks[s] = exponentiate(exps + s * hidden_width, keys_.row(staging_, s, p.hidden), p.hidden);
       key_exp_ = exps, key_exp_stride_ = hidden_width, key_peak_ = peaks;
     }
     if (!p.candidates.data) all_keys_peak_ = peak_of(key_peak_, p.keys);
@@ -243,11 +247,13 @@ class Block {
   // If a query cancels all its keys, v's gradient is a sum of tiny terms, whose leading digits only the
   // direct form keeps. A few units of one key are enough to rule that out.
   bool cancels_first_key(const Row& row) const {
-    float key[16];
+    float sums[16];
     const int64_t units = smaller<int64_t>(16, p.hidden);
-    read_row(key, p.key, key_offset_ + row.key[0] * p.key.slot_stride, p.key.unit_stride, units);
-    add_to(key, row.query, padded(units));
-    return peak_of(key, padded(units)) < 0.03f;
+    const float* key = keys_.row(sums, row.key[0], units);
+    for_vectors(0, units, [&](int64_t h, auto lanes) PTR_FAST_LAMBDA {
+      store(sums + h, lanes.load(key + h) + load(row.query + h));
+    });
+    return peak_of(sums, padded(units)) < 0.03f;
   }
 
   // Parts are cut between slots, the same for all rows, so that no two of them add to one key's gradient.
@@ -276,8 +282,7 @@ class Block {
     for (int k = 0; k < kKeysAtOnce; ++k) {
       const int64_t i = begin + smaller<int64_t>(k, count - 1);
       staged[k] = staged_key(part, k);
-      keys[k] = view_row(staged[k], p.key, key_offset_ + row.key[i] * p.key.slot_stride, p.key.unit_stride,
-                         p.hidden);
+      keys[k] = keys_.row(staged[k], row.key[i], p.hidden);
       if (!p.features.data) continue;
       read_row(staged_features(part, k), p.features, features_offset + row.slot[i] * p.features.slot_stride,
                p.features.unit_stride, p.feature_count);
@@ -290,9 +295,9 @@ class Block {
       return;
     }
     // The next four keys usually follow these, and can arrive while these are worked on.
-    const bool follow = is_plain(p.key, p.key.unit_stride) && !p.candidates.data &&
+    const bool follow = keys_.floats && !p.candidates.data &&
                         row.key[begin + smaller<int64_t>(kKeysAtOnce, count) - 1] + kKeysAtOnce < p.keys;
-    const int64_t ahead = follow ? kKeysAtOnce * p.key.slot_stride : 0;
+    const int64_t ahead = follow ? kKeysAtOnce * keys_.stride : 0;
     add_products(
         staged, p.hidden, p.feature_count,
         [&keys, query = row.query, ahead](int k, int64_t h, auto lanes) PTR_FAST_LAMBDA {
@@ -311,8 +316,8 @@ class Block {
   FeatureSums feature_sums_;
   Buffer<Range> spans_;  // [part, row]: positions among the kept slots
   Buffer<int32_t> lists_;
-  int64_t key_offset_ = 0, value_offset_ = 0, v_offset_ = -1, feature_weight_offset_ = -1,
-          key_exp_stride_ = 0;
+  GroupTable keys_, values_;
+  int64_t v_offset_ = -1, feature_weight_offset_ = -1, key_exp_stride_ = 0;
   const float *key_exp_ = nullptr, *key_peak_ = nullptr;
   float all_keys_peak_ = 0;
 };

@@ -6,80 +6,104 @@ namespace {
 
 constexpr int kRows = NarrowTile::kRows;
 
+// row[:] += x. A partial store is slow, so a padded row takes a whole one.
+template <class Lanes>
+PTR_FAST_INLINE void add_vector(float* row, Vec x, Lanes lanes, bool is_padded) {
+  is_padded ? store(row, load(row) + x) : lanes.store(row, lanes.load(row) + x);
+}
+
 // Adds the contexts' share to `grads`, the gradient of the weights, and sums the values' gradient.
-void through_values(const NarrowTile& tile, float* grads, const GroupGradient& sums) {
+void through_values(const NarrowTile& tile, float* grads, const GroupGradient& sums, float* spare) {
   const AttendParams& p = tile.p;
   float* grad_values = sums.sums();
-  const float* values = tile.first_row(p.value);
-  const int64_t stride = p.value.slot_stride, size = p.value_size, sum_stride = sums.stride();
-  const int64_t first = tile.first_row(p.grad_out) - floats_at(p.grad_out, 0);
-  float grad_contexts[kRows][NarrowTile::kMostUnits];
-  for (int r = 0; r < tile.rows; ++r)
-    read_row(grad_contexts[r], p.grad_out, first + r * tile.row_stride(p.grad_out), p.grad_out.slot_stride,
-             size);
-  for_vectors(0, size, [&](int64_t d, auto lanes) PTR_FAST_LAMBDA {
-    for (int i = 0; i < tile.items; i += 4) {
-      Vec products[4] = {};
+  const float *values = tile.values.floats, *grad_contexts[kRows];
+  const int64_t stride = tile.values.stride, size = p.value_size, sum_stride = sums.stride();
+  tile.view_rows(grad_contexts, spare, p.grad_out, size);
+  for (int i = 0; i < tile.items; i += 4) {
+    Vec products[4] = {};
+    for_vectors(0, size, [&](int64_t d, auto lanes) PTR_FAST_LAMBDA {
       for (int k = 0; k < 4; ++k) {
         const int32_t key = tile.key[i + k];
         if (key < 0) continue;
-        const Vec grad = load(grad_contexts[i % kRows + k] + d);
-        products[k] = grad * lanes.load(values + key * stride + d);
-        if (!grad_values) continue;
-        float* sum = grad_values + key * sum_stride + d;
-        lanes.store(sum, lanes.load(sum) + tile.weights[i + k] * grad);
+        const Vec grad = lanes.load(grad_contexts[i % kRows + k] + d);
+        products[k] += grad * lanes.load(values + key * stride + d);
+        if (grad_values)
+          add_vector(grad_values + key * sum_stride + d, tile.weights[i + k] * grad, lanes,
+                     sum_stride % kLanes == 0);
       }
-      *reinterpret_cast<Quad*>(grads + i) += sums_of(products);
-    }
-  });
+    });
+    *reinterpret_cast<Quad*>(grads + i) += sums_of(products);
+  }
 }
 
-// Turns `grads` from the gradient of the weights into that of the scores.
+// Turns `grads` from the gradient of the weights, or of their logarithms, into that of the scores.
+template <bool kLog>
 void through_softmax(const NarrowTile& tile, float* grads) {
   const AttendParams& p = tile.p;
   for (int r = 0; r < kRows; r += kLanes) {
-    Vec mean{};
+    Vec total{};
     for (int i = r; i < tile.items; i += kRows)
-      mean += tile.where_kept(i, load(grads + i) * load(tile.weights + i), 0);
+      total += tile.where_kept(i, kLog ? load(grads + i) : load(grads + i) * load(tile.weights + i), 0);
     for (int i = r; i < tile.items; i += kRows) {
       const Vec t = p.clip != 0 ? tanh(load(tile.scores + i)) : Vec{};
       const Vec slope = p.clip != 0 ? p.clip * (1.0f - t * t) : splat(1);
-      store(grads + i, load(tile.weights + i) * (load(grads + i) - mean) * slope / p.temperature);
+      const Vec grad = load(grads + i), weight = load(tile.weights + i);
+      store(grads + i, (kLog ? grad - weight * total : weight * (grad - total)) * slope / p.temperature);
     }
   }
+}
+
+void find_grad_scores(NarrowTile& tile, float* grads, const GroupGradient& grad_values, float* spare) {
+  const AttendParams& p = tile.p;
+  if (p.mode == AttendMode::kScores) return tile.gather(grads, p.grad_out, p.slots);
+  if (!p.scores.data) tile.score();
+  tile.softmax();
+  if (p.mode == AttendMode::kAttention) {
+    p.grad_weights.data ? tile.gather(grads, p.grad_weights, p.slots) : fill(grads, tile.items, 0);
+    if (p.grad_out.data) through_values(tile, grads, grad_values, spare);
+    return through_softmax<false>(tile, grads);
+  }
+  if (p.mode == AttendMode::kLogProbs) {
+    tile.gather(grads, p.grad_out, p.slots);
+  } else {
+    float grad_losses[kRows];
+    tile.gather(grad_losses, p.grad_out, 1);
+    fill(grads, tile.items, 0);
+    for (int r = 0; r < tile.rows; ++r) grads[larger(tile.target[r], 0) * kRows + r] = -grad_losses[r];
+  }
+  through_softmax<true>(tile, grads);
 }
 
 // Replaces each tanh by the gradient of its argument, and finds those of the queries, the keys and v.
 void through_tanh(NarrowTile& tile, const float* grads, const GroupGradient& sums, float* grad_v) {
   const AttendParams& p = tile.p;
   float* grad_keys = sums.sums();
-  const int64_t stride = sums.stride();
-  const int64_t hidden = p.hidden, width = tile.width, down = tile.row_stride(p.grad_query);
-  float *inside = tile.inside, *grad_queries = p.grad_query.data ? tile.first_row(p.grad_query) : nullptr;
-  const float* slopes = tile.slopes;
-  for_vectors(0, hidden, [&](int64_t h, auto lanes) PTR_FAST_LAMBDA {
-    const Vec v = lanes.load(tile.first_row(p.v) + h);
-    Vec for_v{};
-    for (int r = 0; r < kRows; ++r) {
-      Vec for_query{}, rows_for_v{};
-      for (int i = r; i < tile.items; i += kRows) {
+  const int64_t stride = sums.stride(), hidden = p.hidden, width = tile.width, items = tile.items;
+  float *inside = tile.inside, *grad_queries = static_cast<float*>(p.grad_query.data);
+  const NarrowTile::Offsets at = tile.offsets(p.grad_query);
+  const float *slopes = tile.slopes, *weights = tile.v;
+  const int rows = tile.rows;
+  fill(grad_v, width, 0);
+  for (int r = 0; r < kRows; ++r) {
+    for_vectors(0, hidden, [&](int64_t h, auto lanes) PTR_FAST_LAMBDA {
+      const Vec v = load(weights + h);
+      Vec for_query{}, for_v{};
+      for (int64_t i = r; i < items; i += kRows) {
         const int32_t key = tile.key[i];
         Vec grad{};
         if (key >= 0) {
           const Vec t = load(inside + i * width + h);
           grad = (grads[i] * v) * (slopes ? load(slopes + i * width + h) : 1.0f - t * t);
-          rows_for_v += grads[i] * t;
+          for_v += grads[i] * t;
           for_query += grad;
-          if (grad_keys)
-            lanes.store(grad_keys + key * stride + h, lanes.load(grad_keys + key * stride + h) + grad);
+          if (grad_keys) add_vector(grad_keys + key * stride + h, grad, lanes, stride % kLanes == 0);
         }
         store(inside + i * width + h, grad);
       }
-      for_v += rows_for_v;
-      if (grad_queries && r < tile.rows) lanes.store(grad_queries + r * down + h, for_query);
-    }
-    store(grad_v + h, for_v);
-  });
+      store(grad_v + h, load(grad_v + h) + for_v);
+      if (grad_queries && r < rows) lanes.store(grad_queries + at.of[r] + h, for_query);
+    });
+  }
 }
 
 // The gradient of `kCount` rows of feature_weight, from row `first` on, into `to` [kCount, kMostUnits].
@@ -102,38 +126,30 @@ void add_feature_weight(const NarrowTile& tile, const ParameterGradient& total, 
   for (; f + 8 <= p.feature_count; f += 8) through_features<8>(tile, f, sums + f);
   for (; f + 2 <= p.feature_count; f += 2) through_features<2>(tile, f, sums + f);
   if (f < p.feature_count) through_features<1>(tile, f, sums + f);
-  const int64_t offset = tile.first_row(p.grad_feature_weight) - floats_at(p.grad_feature_weight, 0);
+  const int64_t offset = tile.first_offset(p.grad_feature_weight);
   for (f = 0; f < p.feature_count; ++f) total.add(part, offset + f * p.hidden, sums[f], p.hidden);
 }
 
 }  // namespace
 
 void attend_narrow_backward(const AttendParams& p, int threads) {
-  const Schedule schedule(p, threads);
+  const Schedule schedule(p, threads, narrow_bundle(p));
   const PerPart<GroupGradient> keys(schedule.row_parts), values(schedule.row_parts);
   const ParameterGradient grad_v(p.grad_v, p.v_count * p.hidden, schedule.row_parts);
   const ParameterGradient grad_feature_weight(
       p.grad_feature_weight, p.feature_weight_count * p.feature_count * p.hidden, schedule.row_parts);
   for_parts(schedule.row_parts, threads, [&](int part) {
-    NarrowTile tile(p, p.scores.data != nullptr);
-    alignas(64) float grads[NarrowTile::kMostItems], tiles_v[NarrowTile::kMostUnits];
+    NarrowTile tile(schedule, p.scores.data != nullptr);
+    alignas(64) float grads[NarrowTile::kMostItems];
+    Buffer<float> tiles_v(tile.width), spare(kRows * padded(p.value_size));
     schedule.for_groups(part, [&](Range stretch) {
       keys[part].open(schedule, p.grad_key, p.hidden, p.add_to_grad_key, stretch, 1);
       values[part].open(schedule, p.grad_value, p.value_size, p.add_to_grad_value, stretch, 1);
       tile.for_tiles(stretch, [&] {
         tile.activate();
-        if (p.mode == AttendMode::kScores) {
-          tile.gather(grads, p.grad_out);
-        } else {
-          if (!p.scores.data) tile.score();
-          tile.softmax();
-          p.grad_weights.data ? tile.gather(grads, p.grad_weights) : fill(grads, tile.items, 0);
-          if (p.grad_out.data) through_values(tile, grads, values[part]);
-          through_softmax(tile, grads);
-        }
+        find_grad_scores(tile, grads, values[part], spare);
         through_tanh(tile, grads, keys[part], tiles_v);
-        if (p.grad_v.data)
-          grad_v.add(part, tile.first_row(p.grad_v) - floats_at(p.grad_v, 0), tiles_v, p.hidden);
+        grad_v.add(part, tile.first_offset(p.grad_v), tiles_v, p.hidden);
         if (p.grad_feature_weight.data) add_feature_weight(tile, grad_feature_weight, part);
         keys[part].count_rows(tile.rows);
         values[part].count_rows(tile.rows);

@@ -7,16 +7,24 @@
 
 namespace ptr_fast::cpu::PTR_FAST_ISA {
 
+inline bool has_reused_keys(const AttendParams& p) { return p.group_rows * p.slots >= 2 * p.keys; }
+inline bool can_factor(const AttendParams& p) {
+  return !p.features.data && (p.key_exp.data || has_reused_keys(p));
+}
+
 // Either each of `row_parts` threads takes a run of rows, or all rows are taken in turn with the keys of each
 // cut into `key_parts`. One of the two numbers is 1.
 class Schedule {
  public:
+  struct Bundle {
+    int64_t count;
+  };
+
   Schedule(const AttendParams& given, int threads, bool backward)
       : params(given), threads(threads), backward(backward) {
     const AttendParams& p = params;
     const int64_t rows = p.grid.rows, groups = rows / p.group_rows;
-    const bool reuses_keys = p.group_rows * p.slots >= 2 * p.keys;
-    factored = !p.features.data && (p.key_exp.data || reuses_keys);
+    reuses_keys = has_reused_keys(p), factored = can_factor(p);
 
     const int64_t per_vector = ((factored ? 2 : 8) + p.feature_count) * (backward ? 2 : 1);
     const int64_t per_slot = (padded(p.hidden) * per_vector + padded(p.value_size)) / kLanes + 4;
@@ -35,11 +43,12 @@ class Schedule {
   }
 
   // By rows alone, with the direct form: for the narrow path.
-  Schedule(const AttendParams& given, int threads)
+  Schedule(const AttendParams& given, int threads, Bundle groups)
       : params(given),
         threads(threads),
-        row_parts(parts_for(given.grid.rows, 16 * given.slots * divide_up(given.hidden, kLanes), threads)),
-        factored(false) {}
+        row_parts(
+            parts_for(given.grid.rows, 16 * given.slots * divide_up(given.hidden, kLanes) + 30, threads)),
+        bundle(groups.count) {}
 
   int parts() const { return row_parts * key_parts; }
 
@@ -52,20 +61,27 @@ class Schedule {
     return static_cast<int>(smaller(wanted, params.group_rows));
   }
 
-  // Calls body(rows) for each stretch of a part's rows that lies in one group.
+  // Calls body(rows) for each stretch of a part's rows that lies in one bundle.
   template <class Body>
   void for_groups(int row_part, Body body) const {
     const Range mine = share_of(params.grid.rows, row_part, row_parts);
     for (int64_t begin = mine.begin; begin < mine.end;) {
-      const int64_t end = smaller(mine.end, round_up(begin + 1, params.group_rows));
+      const int64_t end = smaller(mine.end, round_up(begin + 1, bundle * params.group_rows));
       body(Range{begin, end});
       begin = end;
     }
   }
 
+  // The groups of the bundle that holds a row.
+  Range groups_around(int64_t row) const {
+    const int64_t first = row / (bundle * params.group_rows) * bundle;
+    return {first, bundle == 1 ? first + 1 : smaller(first + bundle, params.grid.rows / params.group_rows)};
+  }
+
   AttendParams params;
   int threads, row_parts = 1, key_parts = 1;
-  bool backward, factored;
+  int64_t bundle = 1;  // this many groups are worked on as one, with their keys laid end to end
+  bool backward = false, reuses_keys = false, factored = false;
 
  private:
   static constexpr int kBlockRows = 16;

@@ -13,15 +13,16 @@ class GroupGradient {
             int threads) {
     if (!result.data) return;
     const AttendParams& p = schedule.params;
-    keys_ = p.keys, units_ = units, threads_ = threads;
-    total_ = floats_at(result, offset_of(result, p.grid, coordinates_of(p.grid, stretch.begin)));
-    const bool owned = stretch.begin % p.group_rows == 0;
+    const Range groups = schedule.groups_around(stretch.begin);
+    keys_ = (groups.end - groups.begin) * p.keys, units_ = units, threads_ = threads;
+    total_ = floats_at(result, groups.begin * p.keys * units);
+    const bool owned = stretch.begin == groups.begin * p.group_rows;
     if (!owned) owed_to_ = total_, total_ = owed_.reserve(keys_ * units);
     if (!owned || !add)
       for_shares([&](int64_t first, int64_t count) { fill(total_ + first * units, count * units, 0); });
     // Long runs of rows go through a second level, as rounding grows with the terms in a sum. So do rows that
     // would often end in a partial store, which is slow to read back.
-    const int64_t rows_per_visit = larger<int64_t>(1, p.keys / larger<int64_t>(p.slots, 1));
+    const int64_t rows_per_visit = larger<int64_t>(1, keys_ / larger<int64_t>(p.slots, 1));
     const int64_t visits = (stretch.end - stretch.begin) / rows_per_visit;
     const bool two_levels = visits > 2 * kVisitsBetweenSettling || (visits >= 8 && units % kLanes);
     rows_between_settling_ = kVisitsBetweenSettling * rows_per_visit;

@@ -88,13 +88,6 @@ class Linear {
     return kColumns;
   }
 
-  static PTR_FAST_INLINE void transpose(Quad (&x)[4]) {
-    const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
-    const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
-    const Quad a = low(x[0], x[2]), b = low(x[1], x[3]), c = high(x[0], x[2]), d = high(x[1], x[3]);
-    x[0] = low(a, b), x[1] = high(a, b), x[2] = low(c, d), x[3] = high(c, d);
-  }
-
   void multiply(const Rows& rows) const {
     if (rows.count == 1) return panels<1, 4>(rows);
     if (rows.count == 2) return panels<2, 2>(rows);

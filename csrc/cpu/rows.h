@@ -123,6 +123,39 @@ PTR_FAST_INLINE const float* view_row(float* spare, const Operand& from, int64_t
   return spare;
 }
 
+// Whether rows that are `down` apart lie side by side in memory, rather than each one's units.
+PTR_FAST_INLINE bool is_transposed(int64_t down, int64_t across) { return down == 1 && across > 1; }
+
+// read_row for `rows` rows, which are `down` apart in the operand and `to_stride` apart in the copy.
+inline void read_table(float* to, int64_t to_stride, const Operand& from, int64_t offset, int64_t rows,
+                       int64_t down, int64_t units, int64_t across) {
+  constexpr int64_t kRun = 32;
+  static constexpr float kZeros[kRun] = {};
+  const int64_t in_fours = is_transposed(down, across) ? rows / 4 * 4 : 0;
+  for (int64_t first = 0; first < in_fours; first += kRun) {
+    const int64_t count = smaller(kRun, in_fours - first);
+    for (int64_t u = 0; u < padded(units); u += 4) {
+      float spare[4][kRun];
+      const float* columns[4];
+      for (int c = 0; c < 4; ++c)
+        columns[c] =
+            u + c < units ? view_row(spare[c], from, offset + first + (u + c) * across, 1, count) : kZeros;
+      for (int64_t r = 0; r < count; r += 4) {
+        Quad square[4];
+        for (int c = 0; c < 4; ++c) square[c] = load_as<Quad>(columns[c] + r);
+        transpose(square);
+        for (int k = 0; k < 4; ++k)
+          *reinterpret_cast<Quad*>(to + (first + r + k) * to_stride + u) = square[k];
+      }
+    }
+  }
+  for (int64_t r = in_fours; r < rows; ++r)
+    read_row(to + r * to_stride, from, offset + r * down, across, units);
+}
+
+// A stride for a table that is walked down its columns; a power of two would crowd a few cache sets.
+constexpr int64_t table_stride(int64_t units) { return padded(units) + (padded(units) % 64 ? 0 : 16); }
+
 // Writes element(i, lanes) for each vector of a row: straight to its place if it can, else by way of `spare`.
 template <class Element>
 PTR_FAST_INLINE void produce_row(const Operand& to, int64_t offset, int64_t stride, int64_t count,

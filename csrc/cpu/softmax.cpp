@@ -71,7 +71,7 @@ void softmax_backward_rows(const SoftmaxParams& p, Range rows) {
 void softmax(const SoftmaxParams& p, int threads) {
   if (p.slots == 0) return;
   parallel_for(p.grid.rows, 2 * p.slots + 30, threads, [&](Range rows) {
-    if (across::suits(p, p.out))
+    if (across::suits(p.grid, p.slots, p.out))
       return p.log ? across::softmax<true>(p, rows) : across::softmax<false>(p, rows);
     p.log ? softmax_rows<true>(p, rows) : softmax_rows<false>(p, rows);
   });
@@ -80,7 +80,7 @@ void softmax(const SoftmaxParams& p, int threads) {
 void softmax_backward(const SoftmaxParams& p, int threads) {
   if (p.slots == 0) return;
   parallel_for(p.grid.rows, 2 * p.slots + 30, threads, [&](Range rows) {
-    if (across::suits(p, p.grad_x)) {
+    if (across::suits(p.grid, p.slots, p.grad_x)) {
       return p.log ? across::softmax_backward<true>(p, rows) : across::softmax_backward<false>(p, rows);
     }
     p.log ? softmax_backward_rows<true>(p, rows) : softmax_backward_rows<false>(p, rows);

@@ -8,30 +8,30 @@ namespace ptr_fast::cpu::PTR_FAST_ISA::across {
 
 constexpr int64_t kRows = 64;
 
-inline bool suits(const SoftmaxParams& p, const Operand& written) {
-  const int last = p.grid.rank - 1;
-  if (last < 0 || p.grid.size[last] < 16) return false;
-  return p.slots <= 24 || (written.grid_stride[last] == 1 && p.slots <= 4096);
+inline bool suits(const Grid& grid, int64_t slots, const Operand& rows) {
+  const int last = grid.rank - 1;
+  if (last < 0 || grid.size[last] < 16) return false;
+  return slots <= 24 || (rows.grid_stride[last] == 1 && slots <= 4096);
 }
 
 // Up to kRows neighbours along the grid's last dimension. Their values lie in columns, [slots, kRows].
 class Tile {
  public:
-  explicit Tile(const SoftmaxParams& params) : p(params), last_(p.grid.rank - 1), flat_(p.slots * kRows) {}
+  Tile(const Grid& grid, int64_t slots)
+      : grid_(grid), slots_(slots), last_(grid.rank - 1), flat_(slots * kRows) {}
 
   template <class Body>
   void for_tiles(Range range, Body body) {
     for (int64_t row = range.begin; row < range.end; row += rows) {
-      at_ = coordinates_of(p.grid, row);
-      rows = smaller(kRows, smaller(range.end - row, p.grid.size[last_] - at_.along[last_]));
+      at_ = coordinates_of(grid_, row);
+      rows = smaller(kRows, smaller(range.end - row, grid_.size[last_] - at_.along[last_]));
       body();
     }
   }
 
   // What `mask` drops becomes -inf.
   void read(float* columns, const Operand& from, const Operand& mask = {}) const {
-    const int64_t slots = p.slots, offset = offset_of(from, p.grid, at_),
-                  mask_offset = offset_of(mask, p.grid, at_);
+    const int64_t slots = slots_, offset = first_offset(from), mask_offset = first_offset(mask);
     if (!is_dense(from)) {
       Operand x = from, keep = mask;
       x.slot_stride = from.grid_stride[last_], keep.slot_stride = mask.grid_stride[last_];
@@ -67,7 +67,7 @@ class Tile {
   }
 
   void write(const Operand& to, const float* columns) const {
-    const int64_t slots = p.slots, offset = offset_of(to, p.grid, at_), count = rows;
+    const int64_t slots = slots_, offset = first_offset(to), count = rows;
     if (!is_dense(to)) {
       for (int64_t s = 0; s < slots; ++s)
         write_row(to, offset + s * to.slot_stride, to.grid_stride[last_], columns + s * kRows, count);
@@ -81,14 +81,18 @@ class Tile {
     if (flat == flat_) write_row(to, offset, 1, flat, count * slots);
   }
 
+  int64_t first_offset(const Operand& x) const { return offset_of(x, grid_, at_); }
+  int64_t row_stride(const Operand& x) const { return x.grid_stride[last_]; }
+
   int64_t rows = 0;
 
  private:
   bool is_dense(const Operand& x) const {
-    return x.grid_stride[last_] == p.slots && (x.slot_stride == 1 || p.slots == 1);
+    return x.grid_stride[last_] == slots_ && (x.slot_stride == 1 || slots_ == 1);
   }
 
-  const SoftmaxParams& p;
+  const Grid& grid_;
+  const int64_t slots_;
   const int last_;
   Coordinates at_;
   Buffer<float> flat_;
@@ -107,18 +111,23 @@ PTR_FAST_INLINE Vec sum_down(int64_t first, int64_t end, Term term) {
   return total;
 }
 
+// What to subtract before exponentiating.
+PTR_FAST_INLINE Vec shift_down(const float* logits, int64_t first, int64_t end) {
+  Vec peak = splat(-kInf);
+  for (int64_t i = first; i < end; i += kRows) peak = raise_to(peak, load(logits + i));
+  return peak == -kInf ? Vec{} : peak;
+}
+
 template <bool kLog>
 void softmax(const SoftmaxParams& p, Range range) {
   const int64_t end = p.slots * kRows;
-  Tile tile(p);
+  Tile tile(p.grid, p.slots);
   Buffer<float> all_logits(end), all_terms(kLog ? 0 : end);
   float *logits = all_logits, *terms = all_terms;
   tile.for_tiles(range, [&] {
     tile.read(logits, p.x, p.mask);
     for (int64_t r = 0; r < tile.rows; r += kLanes) {
-      Vec peak = splat(-kInf);
-      for (int64_t i = r; i < end; i += kRows) peak = raise_to(peak, load(logits + i));
-      const Vec shift = peak == -kInf ? Vec{} : peak;
+      const Vec shift = shift_down(logits, r, end);
       const Vec sum = sum_down(r, end, [&](int64_t i) PTR_FAST_LAMBDA {
         const Vec term = exp(load(logits + i) - shift);
         if (!kLog) store(terms + i, term);
@@ -139,7 +148,7 @@ void softmax(const SoftmaxParams& p, Range range) {
 template <bool kLog>
 void softmax_backward(const SoftmaxParams& p, Range range) {
   const int64_t end = p.slots * kRows;
-  Tile tile(p);
+  Tile tile(p.grid, p.slots);
   Buffer<float> all_out(end), all_grad(end);
   float *out = all_out, *grad = all_grad;
   tile.for_tiles(range, [&] {

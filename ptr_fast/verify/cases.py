@@ -59,9 +59,11 @@ def _attend_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) ->
     steps = [] if draw.chance(0.3) else [draw.size(40)]
     keys, hidden, scale = draw.size(150), draw.size(150), draw.choice([1e-4, 0.03, 0.5, 1, 1, 1, 3, 8, 100])
     # A graph network's shapes, which have a kernel of their own: many queries, narrow heads, a few candidates.
-    narrow = seed % 4 == 3 and function in (ops.additive_scores, ops.additive_attention)
+    narrow, tiny_rows = seed % 4 == 3, seed % 8 == 1
     if narrow:
-        steps, hidden, draw.plain = [draw.randrange(8, 100)], draw.size(32), 0.95
+        steps, hidden, draw.plain = [draw.randrange(8, 100)], draw.size(32), 0.9
+    if tiny_rows:  # that kernel also takes rows of many instances together
+        batch, steps, keys = [*batch[:1], draw.randrange(8, 40)], [draw.size(9) for _ in steps], draw.size(8)
     rows, slots = batch + steps, keys
     heads = batch[-1:] if draw.chance(0.3) else []
     arguments: dict[str, Any] = {
@@ -81,7 +83,7 @@ def _attend_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) ->
     if function is not ops.additive_scores:
         arguments |= {"mask": draw.mask([*rows, slots]), "clip": draw.choice([None, None, 3.0])}
         arguments["temperature"] = draw.choice([1.0, 1.0, 0.7, 2.5])
-        if draw.chance(0.3) and not narrow:
+        if draw.chance(0.3) and not (narrow or tiny_rows):
             arguments["bias"] = draw.floats(draw.broadcast([*rows, slots]), dtype)
     if function is ops.additive_attention:
         arguments["value"] = draw.floats(
@@ -131,6 +133,8 @@ def _softmax_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) -
 def _sample_case(seed: int, dtype: torch.dtype) -> Case:
     draw = _Draws(seed)
     shape = [*(draw.size(6) for _ in range(draw.randrange(3))), draw.size(300)]
+    if seed % 4 == 1:  # short rows go side by side
+        shape[-2:] = draw.randrange(16, 150), draw.size(32)
     logits, mask = draw.floats(shape, dtype, draw.choice([1, 5, 100])), draw.mask(shape)
     # Each draw lands in the middle of a likely position's share, where rounding cannot move it to a neighbour.
     shares = torch.nn.functional.pad(ops.masked_softmax(logits.double(), mask), (0, 1))

@@ -207,6 +207,13 @@ PTR_FAST_INLINE Quad sums_of(const Vec (&x)[4]) {
 #endif
 }
 
+PTR_FAST_INLINE void transpose(Quad (&x)[4]) {
+  const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
+  const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
+  const Quad a = low(x[0], x[2]), b = low(x[1], x[3]), c = high(x[0], x[2]), d = high(x[1], x[3]);
+  x[0] = low(a, b), x[1] = high(a, b), x[2] = low(c, d), x[3] = high(c, d);
+}
+
 // How a loop body reaches memory that is not padded: whole vectors, then a partial one.
 struct WholeVector {
   PTR_FAST_INLINE Vec load(const float* from) const { return PTR_FAST_ISA::load(from); }
