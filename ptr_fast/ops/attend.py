@@ -118,26 +118,9 @@ def pointer_cross_entropy(
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction is {reduction!r}, but must be 'mean', 'sum' or 'none'")
     options = _options(CROSS_ENTROPY, clip, temperature)
-    loss, _ = _attend(
-        options, query, key, v, features, feature_weight, bias, None, candidates, mask, target, no_repeat
-    )
-    if reduction != "none":
-        loss = loss.sum() if reduction == "sum" else _mean(loss, target)
-    dtype = dispatch.log_dtype(query)
+    given = features, feature_weight, bias, None, candidates, mask, target, no_repeat, reduction
+    loss, dtype = _attend(options, query, key, v, *given)[0], dispatch.log_dtype(query)
     return loss if loss.dtype == dtype else loss.to(dtype)
-
-
-def _mean(losses: Tensor, target: Tensor) -> Tensor:
-    if (
-        not dispatch.is_traced(target)
-        and target.is_cpu
-        and target.numel() <= 128
-        and dispatch.has_kernels(losses)
-    ):
-        # The five ops below would cost twice as much as the kernel.
-        counted = sum(slot >= 0 for slot in target.flatten().tolist())
-        return losses.flatten().dot(losses.new_full((target.numel(),), 1 / max(counted, 1)))
-    return losses.sum() / torch.count_nonzero(target >= 0).clamp_min(1)
 
 
 def first_steps(chosen: Tensor, keys: int) -> Tensor:
@@ -179,6 +162,7 @@ def _attend(
     mask: Tensor | None = None,
     target: Tensor | None = None,
     no_repeat: bool = False,
+    reduction: str = "none",
 ) -> tuple[Tensor, Tensor | None]:
     keys, exp, peak = (key.key, key._exp, key._peak) if type(key) is PreparedKeys else (key, None, None)
     values = value.key if type(value) is PreparedKeys else value
@@ -190,4 +174,8 @@ def _attend(
     taken_at = None
     if no_repeat and target is not None and plan.slots and not plan.one_step:
         taken_at = _taken_at(target, candidates, key.shape[-2], plan)
-    return attend_op.run(Inputs(*given, taken_at, None, exp, peak), options, plan, traced, key, value, recipe)  # type: ignore[call-arg]
+    divisor: attend_op.Divisor = None
+    if target is not None and reduction != "none":
+        divisor = 1 if reduction == "sum" else torch.count_nonzero(target >= 0).clamp_min(1)
+    inputs = Inputs(*given, taken_at, None, exp, peak)  # type: ignore[call-arg]
+    return attend_op.run(inputs, options, plan, traced, key, value, recipe, divisor)

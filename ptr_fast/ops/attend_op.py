@@ -28,6 +28,7 @@ Outputs = tuple[
     Tensor, Tensor | None, Tensor | None
 ]  # the result, attention weights, scores kept for backward
 Gradients = list[Tensor | None]
+Divisor = Tensor | int | None  # if present, the result is summed and divided by it
 _KEY, _VALUE, _INPUTS = Inputs._fields.index("key"), Inputs._fields.index("value"), len(Inputs._fields)
 _LARGE_VALUES = 1 << 19
 
@@ -39,7 +40,8 @@ def run(
     traced: bool,
     key: object,
     value: object,
-    recipe: Recomputed | None = None,
+    recipe: Recomputed | None,
+    divisor: Divisor,
 ) -> tuple[Tensor, Tensor | None]:
     """Returns (result, attention weights). `key` and `value` are as the caller gave them, perhaps prepared."""
     query = inputs.query
@@ -51,9 +53,9 @@ def run(
     elif options.mode in (LOG_PROBS, CROSS_ENTROPY):
         dtype = torch.float32
     if not dispatch.has_kernels(query):
-        return _reference(inputs, options, plan, dtype)
+        return _reduced(_reference(inputs, options, plan, dtype), divisor)
     if options.mode == CROSS_ENTROPY:
-        dtype = torch.float32  # the caller sums first and rounds afterwards
+        dtype = torch.float32  # summed first, and rounded by the caller
     if options.dropout_p:
         inputs = inputs._replace(seed=torch.randint(2**62, (), device=query.device))
 
@@ -61,15 +63,19 @@ def run(
         out, weights, _ = _registered(
             *inputs, *options, dtype, torch.is_grad_enabled() and _keeps_scores(options, plan)
         )
-        return out, weights if options.need_weights else None
+        return _reduced((out, weights if options.need_weights else None), divisor)
     if not (torch.is_grad_enabled() and dispatch.any_requires_grad(*inputs)):
-        return _forward(inputs, options, plan, dtype, False)[:2]
+        return _reduced(_forward(inputs, options, plan, dtype, False), divisor)
     links, sums = [], []
     for index, given in ((_KEY, key), (_VALUE, value)):
         if type(given) is PreparedKeys and given._sums is not None and _fills_its_gradient(given, plan):
             links.append(given._link)
             sums.append((index, given._sums))
-    return _apply(*inputs[:DIFFERENTIABLE], *links, (inputs, options, plan, dtype, sums, recipe))
+    return _apply(*inputs[:DIFFERENTIABLE], *links, (inputs, options, plan, dtype, sums, recipe, divisor))
+
+
+def _reduced(outputs: Sequence[Any], divisor: Divisor) -> tuple[Tensor, Tensor | None]:
+    return outputs[0] if divisor is None else outputs[0].sum() / divisor, outputs[1]
 
 
 def _reference(
@@ -231,24 +237,11 @@ def _plain_gradients(
     survivors: Any = None
     if options.dropout_p:
         survivors = _forward(inputs, options._replace(need_weights=True), plan, torch.float32, False)[1] != 0
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Views, so that a tensor given twice (key is value) gets each of its two gradients once.
-        views: Any = [t.view_as(t) if want else t for t, want in zip(inputs, wanted, strict=False)]  # type: ignore[union-attr, arg-type]
-        outputs = _reference(
-            Inputs(*views, *inputs[DIFFERENTIABLE:]), options, plan, torch.float32, survivors
-        )
-    pairs: Any = [
-        (out, grad.float())
-        for out, grad in zip(outputs, grads, strict=True)
-        if grad is not None and out is not None and out.requires_grad
-    ]
-    if not pairs:
-        return [None] * DIFFERENTIABLE
-    sources = [view for view, want in zip(views, wanted, strict=True) if want]
-    outs, out_grads = zip(*pairs, strict=True)
-    found = iter(torch.autograd.grad(outs, sources, out_grads, create_graph=create_graph, allow_unused=True))
-    return [next(found) if want else None for want in wanted]
+
+    def plain(*floats: Any) -> tuple[Tensor, Tensor | None]:
+        return _reference(Inputs(*floats, *inputs[DIFFERENTIABLE:]), options, plan, torch.float32, survivors)
+
+    return dispatch.plain_gradients(plain, inputs[:DIFFERENTIABLE], grads, wanted)
 
 
 class Attend(torch.autograd.Function):
@@ -256,13 +249,17 @@ class Attend(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        inputs, options, plan, dtype, ctx.sums, recipe = arguments[-1]
-        out, weights, scores = _forward(inputs, options, plan, dtype, _keeps_scores(options, plan))
-        _save(ctx, inputs, options, plan, scores, recipe)
-        return out, weights
+        inputs, options, plan, dtype, ctx.sums, recipe, ctx.divisor = arguments[-1]
+        outputs = _forward(inputs, options, plan, dtype, _keeps_scores(options, plan))
+        _save(ctx, inputs, options, plan, outputs[2], recipe)
+        return _reduced(
+            outputs, ctx.divisor
+        )  # here, because two more nodes would cost more than a small kernel
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None) -> tuple[Tensor | None, ...]:
+        if ctx.divisor is not None and grad_out is not None:
+            grad_out = (grad_out / ctx.divisor).expand(ctx.plan.rows)
         return *_backward(ctx, grad_out, grad_weights, ctx.sums), *[None] * (len(ctx.sums) + 1)
 
 

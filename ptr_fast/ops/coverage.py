@@ -54,7 +54,7 @@ class _Coverage(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, log_weights = ctx.saved_tensors
         if dispatch.needs_plain_backward(grad):
-            return dispatch.plain_gradients(_step_by_step, inputs, grad)
+            return tuple(dispatch.plain_gradients(_step_by_step, inputs, [grad], ctx.needs_input_grad))
         query, key = inputs[:2]
         # Each row has its own sums for v and weight, so that threads share nothing.
         grads = torch.empty_like(query), torch.empty_like(key), query.new_empty(len(key), 2, key.shape[2])

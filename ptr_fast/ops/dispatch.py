@@ -1,6 +1,6 @@
 """Decides how a call runs: straight into the extension, through torch.library, or as plain PyTorch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -110,15 +110,26 @@ def needs_plain_backward(grad: Tensor) -> bool:
     return torch.is_grad_enabled() or not torch._C._has_storage(grad)
 
 
-def plain_gradients(plain: Callable[..., Tensor], inputs: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    """What a backward pass returns when `needs_plain_backward`: the gradients of the op's twin."""
+def plain_gradients(
+    plain: Callable[..., Any], inputs: Sequence[Any], grads: Sequence[Tensor | None], wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """What a backward pass returns when `needs_plain_backward`: the gradients of the op's twin, as `wanted`."""
+    create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Views, because one input may depend on another, and autograd would then count that path twice.
-        inputs = [x.view_as(x) for x in inputs]
-        out = plain(*inputs)
-    sources = [x for x in inputs if x.requires_grad]
-    found = iter(torch.autograd.grad(out, sources, grad, create_graph=torch.is_grad_enabled()))
-    return tuple(next(found) if x.requires_grad else None for x in inputs)
+        # Views tell apart a tensor that is given twice, or made from another input.
+        views = [x.view_as(x) if want else x for x, want in zip(inputs, wanted, strict=False)]
+        results = plain(*views)
+    used = [
+        (out, grad.to(out.dtype))
+        for out, grad in zip(results if isinstance(results, tuple) else [results], grads, strict=True)
+        if grad is not None and out is not None and out.requires_grad
+    ]
+    if not used:
+        return [None] * len(wanted)
+    sources = [view for view, want in zip(views, wanted, strict=False) if want]
+    outs, above = zip(*used, strict=True)
+    found = iter(torch.autograd.grad(outs, sources, above, create_graph=create_graph, allow_unused=True))
+    return [next(found) if want else None for want in wanted]
 
 
 def with_memory(grad: Any) -> Any:
@@ -166,15 +177,20 @@ def define_op(
     allocate: Callable[..., Any],
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., None] | None = None,
+    *,
+    first_only: bool = False,
 ) -> Callable[..., Any]:
-    """Registers an op and returns a function that reaches its kernel by the cheapest road that is right."""
+    """Registers an op and returns a function that reaches its kernel by the cheapest road that is right.
+
+    With `first_only`, the other results only serve the backward pass, and autograd is spared tracking them.
+    """
     registered = register(schema, kernel, allocate, backward, setup_context)
 
     def forward(ctx: Any, *inputs: Any) -> Any:
         output = kernel(*inputs)
         if setup_context is not None:
             setup_context(ctx, inputs, output)
-        return output
+        return output[0] if first_only else output
 
     methods = {"forward": staticmethod(forward), "backward": backward and staticmethod(backward)}
     function: Any = type(
@@ -183,11 +199,11 @@ def define_op(
     apply = direct_apply(function)
 
     def call(*inputs: Any) -> Any:
-        if is_traced(inputs[0]):
-            return registered(*inputs)
-        if backward and torch.is_grad_enabled() and any_requires_grad(*inputs):
+        traced = is_traced(inputs[0])
+        if not traced and backward and torch.is_grad_enabled() and any_requires_grad(*inputs):
             return apply(*inputs)
-        return kernel(*inputs)
+        output = registered(*inputs) if traced else kernel(*inputs)
+        return output[0] if first_only else output
 
     return call
 

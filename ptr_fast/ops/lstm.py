@@ -148,7 +148,7 @@ def _backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
     (*given, saved), needed, grads = ctx.saved_tensors, ctx.needs_input_grad, grads[:3]
     # Nothing was saved if the call was traced without gradients.
     if not ctx.has_saved or any(grad is not None and dispatch.needs_plain_backward(grad) for grad in grads):
-        return _plain_backward(given, grads, needed)
+        return tuple(dispatch.plain_gradients(reference.lstm, given, grads, needed))
     for_weights, inputs = any(needed[1:4]), given[0].shape[2]
     grad_x, joined, *grad_state = _lstm_backward(
         *given, saved, *map(dispatch.with_memory, grads), needed[0], for_weights
@@ -156,32 +156,6 @@ def _backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
     apart = (joined[..., :inputs], joined[..., inputs:-1], joined[..., -1]) if for_weights else (None,) * 3
     found = (grad_x, *apart, *grad_state, None, None)
     return tuple(grad if wanted else None for grad, wanted in zip(found, needed, strict=False))
-
-
-def _plain_backward(
-    given: list[Any], grads: Sequence[Tensor | None], needed: Sequence[bool]
-) -> tuple[Tensor | None, ...]:
-    again = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Views tell apart a tensor that is given twice, or made from another input.
-        given = [t if t is None else t.view_as(t) for t in given]
-        outputs = reference.lstm(*given)
-    used = [
-        (out, grad)
-        for out, grad in zip(outputs, grads, strict=True)
-        if grad is not None and out.requires_grad
-    ]
-    inputs = [t for t, wanted in zip(given, needed, strict=False) if wanted]
-    found = iter(
-        torch.autograd.grad(
-            [out for out, _ in used],
-            inputs,
-            [grad for _, grad in used],
-            create_graph=again,
-            allow_unused=True,
-        )
-    )
-    return tuple(next(found, None) if wanted else None for wanted in needed)
 
 
 _GIVEN = (

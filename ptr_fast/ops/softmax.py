@@ -30,7 +30,7 @@ def _masked_softmax(x: Tensor, mask: Tensor | None, dim: int, log: bool) -> Tens
     if not dispatch.has_kernels(x):
         return reference.masked_softmax(x.to(dtype), mask, dim, log)
     if dtype != torch.float32 and x.requires_grad and torch.is_grad_enabled():
-        return _half_softmax(x, mask, dim % rank, log, dtype)[0]
+        return _half_softmax(x, mask, dim % rank, log, dtype)
     return _softmax(x, mask, dim % rank, log, dtype)
 
 
@@ -65,31 +65,26 @@ def _backward_kernel(grad: Tensor, out: Tensor, dim: int, log: bool, dtype: torc
     return grad_x
 
 
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, Tensor]) -> None:
     ctx.options = (inputs[2], inputs[3], inputs[0].dtype)
-    ctx.save_for_backward(output)
+    if isinstance(output, tuple):
+        ctx.mark_non_differentiable(output[1])
+        ctx.save_for_backward(*output)
+    else:
+        ctx.save_for_backward(output)
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (out,), (dim, log, dtype) = ctx.saved_tensors, ctx.options
+def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    saved, (dim, log, dtype) = ctx.saved_tensors, ctx.options
     if dispatch.needs_plain_backward(grad):
+        # The unrounded values, with the result's place in the graph.
+        out = saved[0] if len(saved) == 1 else saved[1] + (saved[0] - saved[0].detach()).nan_to_num(0)
         masked = out == (-torch.inf if log else 0)
         grad = grad.masked_fill(masked, 0) if log else grad.masked_fill(masked, 0) * out
         grad_x = (grad - (out.exp() if log else out) * grad.sum(dim, keepdim=True)).masked_fill(masked, 0)
     else:
-        grad_x = _softmax_backward(dispatch.with_memory(grad), out, dim, log, dtype)
+        grad_x = _softmax_backward(dispatch.with_memory(grad), saved[-1], dim, log, dtype)
     return grad_x, None, None, None, None
-
-
-def _setup_half_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    _setup_context(ctx, inputs, output[1])
-    ctx.set_materialize_grads(False)
-
-
-def _half_backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-    """Only second derivatives reach the unrounded result."""
-    given = [grad for grad in grads if grad is not None]
-    return _backward(ctx, sum(given[1:], given[0])) if given else (None,) * 5
 
 
 _OPTIONS = "int dim, bool log, ScalarType dtype"
@@ -104,8 +99,9 @@ _half_softmax = dispatch.define_op(
     f"masked_softmax_half(Tensor x, Tensor? mask, {_OPTIONS}) -> (Tensor, Tensor)",
     _half_kernel,
     _allocate_half,
-    _half_backward,
-    _setup_half_context,
+    _backward,
+    _setup_context,
+    first_only=True,
 )
 _softmax_backward = dispatch.define_op(
     f"masked_softmax_backward(Tensor grad, Tensor out, {_OPTIONS}) -> Tensor", _backward_kernel, _allocate

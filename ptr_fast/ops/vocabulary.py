@@ -48,7 +48,7 @@ class _MixtureLoss(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return *dispatch.plain_gradients(_plain, saved[:5], grad), None
+            return tuple(dispatch.plain_gradients(_plain, saved[:5], [grad], ctx.needs_input_grad))
         to_gate, to_other, *to_products = (grad * each for each in saved[5:])
         return *(to_products or (None, None)), None, to_gate, to_other, None
 
