@@ -1,7 +1,7 @@
-#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "bindings/tsp.h"
 #include "tsp/network_tour.h"
 
 namespace py = pybind11;
@@ -9,8 +9,6 @@ namespace py = pybind11;
 namespace ptr_fast::tsp {
 namespace {
 
-template <class T>
-using Array = py::array_t<T, py::array::c_style>;
 using Batch = std::vector<Decoding*>;
 
 // Where each decoding's rows begin, and then their total.
@@ -81,24 +79,20 @@ Decoding lesson(const Array<double>& points, uint64_t seed) {
 }
 
 std::unique_ptr<NetworkTour> network_tour(const Cities& cities, bool closed, int start,
-                                          const Array<int64_t>& fixed_edges, uint64_t seed) {
-  Route route{closed, start, std::vector<Link>(fixed_edges.size() / 2)};
-  for (size_t i = 0; i < 2 * route.fixed_edges.size(); ++i)
-    route.fixed_edges[i / 2][i % 2] = static_cast<int>(fixed_edges.data()[i]);
-  return std::make_unique<NetworkTour>(cities, std::move(route), seed);
+                                          const Indices& fixed_edges, uint64_t seed, double seconds,
+                                          Monitor& monitor) {
+  Route route{closed, start, edges_at(fixed_edges.data(), fixed_edges.size() / 2)};
+  py::gil_scoped_release release;
+  return std::make_unique<NetworkTour>(cities, std::move(route), seed, Deadline{now() + seconds, &monitor});
 }
 
-Array<int64_t> order(const NetworkTour& tour) {
-  const Order cities = tour.order();
-  Array<int64_t> array(cities.size());
-  std::copy(cities.begin(), cities.end(), array.mutable_data());
-  return array;
-}
-
-Array<int64_t> candidates(const NetworkTour& tour, int threads) {
-  Array<int64_t> lists({tour.city_count(), NetworkTour::kCandidatesForPolish});
+Indices candidates(const NetworkTour& tour, int threads) {
+  Indices lists({tour.city_count(), NetworkTour::kCandidatesForPolish});
   std::fill_n(lists.mutable_data(), lists.size(), -1);
-  tour.write_candidates(lists.mutable_data(), threads);
+  {
+    py::gil_scoped_release release;
+    tour.write_candidates(lists.mutable_data(), threads);
+  }
   return lists;
 }
 
@@ -108,22 +102,24 @@ Array<int64_t> candidates(const NetworkTour& tour, int threads) {
 void bind_rounds(py::module_& parent) {
   using namespace ptr_fast::tsp;
   py::module_ module = parent.def_submodule("rounds");
+  using WithoutGil = py::call_guard<py::gil_scoped_release>;
+  py::register_local_exception<OutOfTime>(module, "OutOfTime");
   py::class_<Decoding, std::shared_ptr<Decoding>>(module, "Decoding")
       .def_property_readonly("open_count", &Decoding::open_count)
       .def("order", &Decoding::order);
   py::class_<NetworkTour>(module, "NetworkTour")
-      .def(py::init(&network_tour), py::keep_alive<1, 2>())
+      .def(py::init(&network_tour), py::keep_alive<1, 2>(), py::keep_alive<1, 8>())
       .def_property_readonly("whole", &NetworkTour::whole)
       .def("note_favourites",
            [](NetworkTour& tour, const Array<float>& logits) {
              tour.note_favourites(checked(logits, tour.whole()->open_count()));
            })
-      .def("take_whole", &NetworkTour::take_whole)
-      .def("plan_sweep", &NetworkTour::plan_sweep)
-      .def("plan_repairs", &NetworkTour::plan_repairs)
+      .def("take_whole", &NetworkTour::take_whole, WithoutGil())
+      .def("plan_sweep", &NetworkTour::plan_sweep, WithoutGil())
+      .def("plan_repairs", &NetworkTour::plan_repairs, WithoutGil())
       .def("next_regions", &NetworkTour::next_regions)
-      .def("take_regions", &NetworkTour::take_regions)
-      .def("order", &order)
+      .def("take_regions", &NetworkTour::take_regions, WithoutGil())
+      .def("order", [](const NetworkTour& tour) { return to_array(tour.order()); })
       .def("candidates", &candidates);
   module.def("lesson", &lesson);
   module.def("describe", &describe);

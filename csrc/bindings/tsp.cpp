@@ -1,4 +1,5 @@
-#include <pybind11/numpy.h>
+#include "bindings/tsp.h"
+
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -11,10 +12,6 @@ namespace py = pybind11;
 namespace ptr_fast::tsp {
 namespace {
 
-template <class T>
-using Array = py::array_t<T, py::array::c_style>;
-using Indices = Array<int64_t>;
-
 void require(bool condition, const char* message) {
   if (!condition) throw py::value_error(message);
 }
@@ -22,18 +19,6 @@ void require(bool condition, const char* message) {
 void require_cities(const Indices& indices, int64_t lowest, int n) {
   const auto is_city = [&](int64_t index) { return lowest <= index && index < n; };
   require(std::all_of(indices.data(), indices.data() + indices.size(), is_city), "a city is out of range");
-}
-
-std::vector<Link> edges_at(const int64_t* pairs, size_t count) {
-  std::vector<Link> edges(count);
-  for (size_t i = 0; i < count; ++i) edges[i] = {int(pairs[2 * i]), int(pairs[2 * i + 1])};
-  return edges;
-}
-
-Indices to_array(const Order& order) {
-  Indices array(order.size());
-  std::copy(order.begin(), order.end(), array.mutable_data());
-  return array;
 }
 
 Cities make_cities(Metric metric, Rounding rounding, const Array<double>& values) {
@@ -112,7 +97,7 @@ Indices solve_batch(const Array<double>& points, const Indices& fixed_edges, dou
     const Cities cities(Metric::kEuclidean, Rounding::kNone, points.data() + item * n * dimensions, n,
                         dimensions);
     const Route route{true, -1, edges_at(fixed_edges.data() + item * edges * 2, edges)};
-    const Order tour = solve_small(cities, route, kicks_per_city, Random(seed).stream(item));
+    const Order tour = solve_small(cities, route, kicks_per_city, Random(seed).stream(item), monitor);
     std::copy(tour.begin(), tour.end(), out + item * n);
   });
   return tours;

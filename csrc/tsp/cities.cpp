@@ -74,7 +74,29 @@ Cities Cities::subset(const std::vector<int>& chosen) const {
   part.matrix_ = matrix_;
   part.matrix_width_ = matrix_width_;
   part.rows_ = pick(rows_, chosen);
+  part.least_penalty_ = least_penalty_;
+  part.lowered_penalty_ = lowered_penalty_;
   return part;
+}
+
+void Cities::lower_penalties() {
+  // `rest` bounds ordinary entries, and differences between penalties. Two tours differ by at most `edges` of
+  // it.
+  const double edges = 2.0 * size();
+  double least = longest_, rest = 0;
+  for (size_t a = 0; a < matrix_width_; ++a) {
+    for (size_t b = 0; b < a; ++b) {
+      const double entry = matrix_[a * matrix_width_ + b];
+      const bool is_penalty = entry > longest_ / 2;
+      if (is_penalty) least = std::min(least, entry);
+      rest = std::max(rest, is_penalty ? longest_ - entry : std::abs(entry));
+    }
+    if (2 * edges * rest >= least) return;
+  }
+  if (rest == 0) return;
+  least_penalty_ = least;
+  lowered_penalty_ = 2 * edges * rest;
+  longest_ = lowered_penalty_ + rest;
 }
 
 double Cities::uncommon_distance(int a, int b) const {
@@ -82,7 +104,8 @@ double Cities::uncommon_distance(int a, int b) const {
     // One triangle only: the search would never end on distances that differ by direction, even in a last
     // digit.
     const auto [low, high] = std::minmax(rows_[a], rows_[b]);
-    return low == high ? 0 : matrix_[high * matrix_width_ + low];
+    const double entry = low == high ? 0 : matrix_[high * matrix_width_ + low];
+    return entry < least_penalty_ ? entry : entry - least_penalty_ + lowered_penalty_;
   }
   const Point &p = points_[a], &q = points_[b];
   const double x = std::abs(p[0] - q[0]), y = std::abs(p[1] - q[1]), z = std::abs(p[2] - q[2]);

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 namespace ptr_fast::tsp {
@@ -26,9 +27,12 @@ class Cities {
   Cities(const double* matrix, int count);
 
   Cities subset(const std::vector<int>& chosen) const;
+  // A matrix may forbid edges with a penalty such as 1e18, beside which integer costs would lose all other
+  // distances. This lowers penalties, though not so far that any two tours would swap ranks.
+  void lower_penalties();
   int size() const { return static_cast<int>(has_points() ? points_.size() : rows_.size()); }
   bool has_points() const { return metric_ != Metric::kMatrix; }
-  bool is_slow() const { return metric_ == Metric::kGeo || metric_ == Metric::kHaversine; }
+  bool is_on_sphere() const { return metric_ == Metric::kGeo || metric_ == Metric::kHaversine; }
   bool is_rounded() const { return rounding_ != Rounding::kNone; }
   // Positions in a space where near in a straight line means near in the metric.
   const std::vector<Point>& points() const { return points_; }
@@ -67,6 +71,8 @@ class Cities {
   const double* matrix_ = nullptr;
   size_t matrix_width_ = 0;
   std::vector<int> rows_;
+  // Entries from least_penalty_ up count from lowered_penalty_ instead.
+  double least_penalty_ = std::numeric_limits<double>::infinity(), lowered_penalty_ = 0;
 };
 
 }  // namespace ptr_fast::tsp

@@ -11,6 +11,22 @@ struct Edge {
   int a, b;
 };
 
+// Joins each end in turn to the nearest that it can take, until one fragment is left.
+void join_nearest(const Problem& problem, const std::vector<int>& ends, Fragments& fragments,
+                  const Deadline& deadline) {
+  for (int from : ends) {
+    while (fragments.is_end(from) && !deadline.passed()) {
+      Candidate nearest{std::numeric_limits<Cost>::max(), -1};
+      for (int to : ends) {
+        if (to == from || !fragments.is_end(to) || to == fragments.far_end(from)) continue;
+        if (const Cost cost = problem.cost(from, to); cost < nearest.cost) nearest = {cost, to};
+      }
+      if (nearest.city < 0) break;
+      fragments.try_join(from, nearest.city);
+    }
+  }
+}
+
 }  // namespace
 
 Order greedy_tour(const Problem& problem, const Deadline& deadline, double noise, Random random) {
@@ -43,11 +59,19 @@ Order greedy_tour(const Problem& problem, const Deadline& deadline, double noise
     return joined;
   };
   if (!deadline.passed()) join_cheapest(problem.candidates);
-  do {
+  for (size_t before = std::numeric_limits<size_t>::max();; before = ends.size()) {
     const auto is_closed = [&](int city) { return !fragments.is_end(city) || city == problem.gap; };
     ends.erase(std::remove_if(ends.begin(), ends.end(), is_closed), ends.end());
-  } while (ends.size() > 1 && !deadline.passed() &&
-           join_cheapest(find_neighbours(problem.subset(ends), 6, 1, deadline)));
+    if (ends.size() < 2 || deadline.passed()) break;
+    // In a matrix, the same few cities can be nearest to all. Rounds that each close only those take cubic
+    // time.
+    if (!problem.cities().has_points() && ends.size() > 100 && ends.size() > before - before / 5) {
+      random.shuffle(ends);
+      join_nearest(problem, ends, fragments, deadline);
+      break;
+    }
+    if (!join_cheapest(find_neighbours(problem.subset(ends), 6, 1, deadline))) break;
+  }
   return order_of(fragments.links);
 }
 

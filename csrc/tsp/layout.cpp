@@ -8,6 +8,8 @@
 namespace ptr_fast::tsp {
 namespace {
 
+constexpr int kCrowd = 64;
+
 uint32_t hilbert_index(uint32_t x, uint32_t y) {
   uint32_t index = 0;
   for (int bit = 15; bit >= 0; --bit) {
@@ -27,9 +29,10 @@ struct Stop {
 };
 
 // Cities at one position end up side by side.
-std::vector<Stop> along_curve(const std::vector<Point>& points) {
-  Point low = points[0], high = points[0];
-  for (const Point& point : points) {
+void sort_along_curve(std::vector<Stop>& stops, const std::vector<Point>& points) {
+  Point low = points[stops[0].city], high = low;
+  for (const Stop& stop : stops) {
+    const Point& point = points[stop.city];
     for (int axis = 0; axis < 3; ++axis) {
       low[axis] = std::min(low[axis], point[axis]);
       high[axis] = std::max(high[axis], point[axis]);
@@ -39,21 +42,26 @@ std::vector<Stop> along_curve(const std::vector<Point>& points) {
   std::stable_sort(axes.begin(), axes.end(),
                    [&](int a, int b) { return high[a] - low[a] > high[b] - low[b]; });
   const double extent = std::max(high[axes[0]] - low[axes[0]], 1e-300);
-  std::vector<Stop> stops(points.size());
-  for (int city = 0; city < static_cast<int>(points.size()); ++city) {
+  for (Stop& stop : stops) {
     const auto cell = [&](int axis) {
-      return static_cast<uint32_t>((points[city][axis] - low[axis]) / extent * 65535);
+      return static_cast<uint32_t>((points[stop.city][axis] - low[axis]) / extent * 65535);
     };
-    stops[city] = {hilbert_index(cell(axes[0]), cell(axes[1])), city};
+    stop.key = hilbert_index(cell(axes[0]), cell(axes[1]));
   }
   sort_by_key(stops, 0);
   for (auto first = stops.begin(), last = first; first != stops.end(); first = last) {
     while (last != stops.end() && last->key == first->key) ++last;
+    // One far city crowds all the others into a few cells, which then need a curve of their own.
+    if (last - first > kCrowd && static_cast<size_t>(last - first) < stops.size()) {
+      std::vector<Stop> crowd(first, last);
+      sort_along_curve(crowd, points);
+      std::copy(crowd.begin(), crowd.end(), first);
+      continue;
+    }
     std::sort(first, last, [&](Stop a, Stop b) {
       return std::tie(points[a.city], a.city) < std::tie(points[b.city], b.city);
     });
   }
-  return stops;
 }
 
 }  // namespace
@@ -65,7 +73,9 @@ Layout::Layout(const Cities& cities, const Route& route) : cities_(cities), rout
   if (!route.closed && route.start >= 0) edges.push_back({route.start, n});
   fixed_ = links_of_edges(n + !route.closed, edges);
   if (cities.has_points()) {
-    const std::vector<Stop> stops = along_curve(cities.points());
+    std::vector<Stop> stops(n);
+    for (int city = 0; city < n; ++city) stops[city].city = city;
+    sort_along_curve(stops, cities.points());
     sorted_.resize(n);
     for (int i = 0; i < n; ++i) {
       const int city = sorted_[i] = stops[i].city;
@@ -86,8 +96,10 @@ Layout::Layout(const Cities& cities, const Route& route) : cities_(cities), rout
 
 Problem Layout::problem() const {
   std::vector<int> chosen(places() + !route_.closed);
-  for (int place = 0; place < places(); ++place) chosen[place] = sorted_[firsts_[place]];
-  Problem problem(cities_.subset(chosen));
+  for (int place = 0; place < places(); ++place) chosen[place] = to_caller(place);
+  Cities searched = cities_.subset(chosen);
+  searched.lower_penalties();
+  Problem problem(std::move(searched));
   if (!route_.closed) problem.gap = places();
   for (size_t city = 0; city < fixed_.size(); ++city) {
     for (int to : fixed_[city]) {
@@ -99,9 +111,13 @@ Problem Layout::problem() const {
 }
 
 Order Layout::to_problem(const Order& order) const {
+  Order tour = order;
+  if (!route_.closed) tour.push_back(cities_.size());
+  if (!holds_all(tour, fixed_))
+    throw std::invalid_argument("the initial tour leaves out a fixed edge, or is a path from another start");
   Order merged;
   for (int city : order) {
-    if (sorted_[firsts_[place_of_[city]]] == city) merged.push_back(place_of_[city]);
+    if (to_caller(place_of_[city]) == city) merged.push_back(place_of_[city]);
   }
   if (!route_.closed) merged.push_back(places());
   return merged;

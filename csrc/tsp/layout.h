@@ -20,6 +20,7 @@ class Layout {
   Layout(const Cities& cities, const Route& route);
 
   Problem problem() const;
+  // Throws unless `order` keeps to the route.
   Order to_problem(const Order& order) const;
   // `lists` is [cities, width], in the caller's numbers, padded with negative ones.
   Candidates to_problem(const Problem& problem, const int64_t* lists, int width) const;

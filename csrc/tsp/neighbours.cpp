@@ -29,6 +29,8 @@ struct Nearest {
   std::array<Found, kMostNeighbours> overall;
   // Bit i of the index is set for cities that are higher along axis i.
   std::array<Found, 8> by_octant;
+  // The axes that tell octants apart, as bits.
+  unsigned axes = 7;
 };
 
 class KdTree {
@@ -52,8 +54,9 @@ class KdTree {
         if (entry.city == city) continue;
         const Found found{squared_distance(point, entry.point), entry.city};
         nearest.offer(found);
-        Found& best = nearest.by_octant[(entry.point[0] > point[0]) + 2 * (entry.point[1] > point[1]) +
-                                        4 * (entry.point[2] > point[2])];
+        const unsigned octant =
+            (entry.point[0] > point[0]) + 2 * (entry.point[1] > point[1]) + 4 * (entry.point[2] > point[2]);
+        Found& best = nearest.by_octant[octant & nearest.axes];
         if (found.distance < best.distance) best = found;
       }
       return;
@@ -103,8 +106,9 @@ class KdTree {
     for (int axis = 0; axis < 3; ++axis) {
       const double outside = std::max({node.low[axis] - point[axis], point[axis] - node.high[axis], 0.0});
       distance += outside * outside;
-      octants &= (node.high[axis] > point[axis] ? kHigherOctants[axis] : 0) |
-                 (node.low[axis] <= point[axis] ? ~kHigherOctants[axis] : 0);
+      const bool counts = nearest.axes >> axis & 1;
+      octants &= (counts && node.high[axis] > point[axis] ? kHigherOctants[axis] : 0) |
+                 (!counts || node.low[axis] <= point[axis] ? ~kHigherOctants[axis] : 0);
     }
     if (distance < nearest.reach()) return true;
     for (; octants; octants &= octants - 1) {
@@ -117,6 +121,24 @@ class KdTree {
   std::vector<Entry> entries_;
   std::vector<Node> nodes_;
 };
+
+// On a sphere, the two axes that lie flattest at the point. With the third, some octants would only graze the
+// surface: they take long to search, and hold only far cities.
+unsigned surface_axes(const Point& point) {
+  const auto is_smaller = [](double a, double b) { return std::abs(a) < std::abs(b); };
+  return 7 ^ (1 << (std::max_element(point.begin(), point.end(), is_smaller) - point.begin()));
+}
+
+// Cities with fixed edges can share a position, and the tree offers all of them the same few. They are
+// numbered side by side, so each can take those beside it instead.
+void spread_repeats(const Problem& problem, int city, Nearest& nearest) {
+  const std::vector<Point>& points = problem.cities().points();
+  for (int i = 0; i < nearest.count; ++i) {
+    const int to = i % 2 ? city - 1 - i / 2 : city + 1 + i / 2;
+    if (0 <= to && to < problem.size() && to != problem.gap && points[to] == points[city])
+      nearest.overall[i].city = to;
+  }
+}
 
 // A matrix has no quadrants. In their place: the nearest city, then the nearest of those that it is no closer
 // to than `city` is, and so on, which likewise finds one neighbour in each direction.
@@ -170,7 +192,14 @@ Candidates find_neighbours(const Problem& problem, int count, int threads, const
   };
   if (problem.cities().has_points()) {
     const KdTree tree(problem, threads, deadline);
-    fill([&](int city, Nearest& nearest) { tree.search(problem.cities().points()[city], city, nearest); });
+    // TSPLIB's GEO instances span the globe, where octants serve as well.
+    const bool is_haversine = problem.cities().is_on_sphere() && !problem.cities().is_rounded();
+    fill([&](int city, Nearest& nearest) {
+      const Point& point = problem.cities().points()[city];
+      if (is_haversine) nearest.axes = surface_axes(point);
+      tree.search(point, city, nearest);
+      if (nearest.reach() == 0) spread_repeats(problem, city, nearest);
+    });
   } else {
     fill([&](int city, Nearest& nearest) { search_matrix(problem, city, nearest); });
   }

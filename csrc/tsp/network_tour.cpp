@@ -20,13 +20,14 @@ std::vector<int> places_in(const Order& order) {
 
 }  // namespace
 
-NetworkTour::NetworkTour(const Cities& cities, Route route, uint64_t seed)
+NetworkTour::NetworkTour(const Cities& cities, Route route, uint64_t seed, const Deadline& deadline)
     : city_count_(cities.size()),
       route_(std::move(route)),
       layout_(cities, route_),
       problem_(layout_.problem()),
+      deadline_(deadline),
       random_(seed),
-      whole_(std::make_shared<Decoding>(problem_, Random(random_.next()))),
+      whole_(std::make_shared<Decoding>(problem_, Random(random_.next()), deadline)),
       favourites_(problem_.size()),
       repairs_(problem_.size()) {
   set_tour(order_of(problem_.fixed));
@@ -212,7 +213,9 @@ bool NetworkTour::take_regions() {
 
 // The network seldom likes a long edge, yet some must join the clusters: quadrant neighbours supply those.
 void NetworkTour::write_candidates(int64_t* lists, int threads) const {
-  const Candidates near = with_ways_back(problem_, find_neighbours(problem_, 6, threads), 2, {});
+  const Candidates near =
+      with_ways_back(problem_, find_neighbours(problem_, 6, threads, deadline_), 2, deadline_);
+  deadline_.check();
   for (int city = 0; city < problem_.size(); ++city) {
     if (city == problem_.gap) continue;
     int64_t *list = lists + size_t(layout_.to_caller(city)) * kCandidatesForPolish, *end = list;

@@ -14,7 +14,8 @@ class NetworkTour {
   static constexpr int kFavourites = 6, kCandidatesForPolish = 12;
   using Decodings = std::vector<std::shared_ptr<Decoding>>;
 
-  NetworkTour(const Cities& cities, Route route, uint64_t seed);
+  // Past the deadline, the whole decoding and write_candidates throw OutOfTime.
+  NetworkTour(const Cities& cities, Route route, uint64_t seed, const Deadline& deadline);
   NetworkTour(const NetworkTour&) = delete;
 
   const std::shared_ptr<Decoding>& whole() const { return whole_; }
@@ -62,6 +63,7 @@ class NetworkTour {
   const Route route_;
   const Layout layout_;
   const Problem problem_;
+  const Deadline deadline_;
   Random random_;
   std::shared_ptr<Decoding> whole_;
   std::vector<std::array<Favourite, kFavourites>> favourites_;

@@ -98,7 +98,7 @@ Problem Problem::subset(const std::vector<int>& chosen) const {
 }
 
 void Problem::tabulate() {
-  if (size_ > (cities_.is_slow() ? 800 : 200)) return;
+  if (size_ > (cities_.is_on_sphere() ? 800 : 200)) return;
   std::vector<Cost> table(size_ * size_);
   for (int a = 0; a < size_; ++a) {
     for (int b = 0; b < a; ++b) table[a * size_ + b] = table[b * size_ + a] = cost(a, b);

@@ -15,8 +15,9 @@ constexpr int kRowsPerTask = 256;
 constexpr double kTiny = 1e-150;
 
 template <class Task>
-void for_rows(int rows, int threads, const Task& task) {
+void for_rows(int rows, int threads, const Deadline& deadline, const Task& task) {
   parallel_for((rows + kRowsPerTask - 1) / kRowsPerTask, threads, [&](int part, int) {
+    deadline.check();
     for (int row = part * kRowsPerTask; row < std::min(rows, (part + 1) * kRowsPerTask); ++row) task(row);
   });
 }
@@ -28,10 +29,11 @@ float squashed(double x) {
 
 }  // namespace
 
-Decoding::Decoding(Problem problem, Random random)
+Decoding::Decoding(Problem problem, Random random, const Deadline& deadline)
     : problem_(std::move(problem)),
       fragments_(problem_.size()),
       random_(random),
+      deadline_(deadline),
       ends_(all_cities(problem_.size())),
       row_of_(problem_.size()) {
   if (!problem_.cities().has_points()) throw std::invalid_argument("the network needs coordinates");
@@ -63,9 +65,9 @@ std::vector<int> Decoding::partner_rows() const {
 }
 
 void Decoding::find_candidates(const std::vector<int>& partner, int threads) {
-  const Candidates near = find_neighbours(problem_.subset(ends_), kCandidates + 1, threads);
+  const Candidates near = find_neighbours(problem_.subset(ends_), kCandidates + 1, threads, deadline_);
   candidates_.resize(ends_.size());
-  for_rows(open_count(), threads, [&](int row) {
+  for_rows(open_count(), threads, deadline_, [&](int row) {
     std::array<std::pair<double, int>, kCandidates + 1> found;
     int count = 0;
     for (const Candidate& candidate : near[row]) {
@@ -84,7 +86,7 @@ void Decoding::find_candidates(const std::vector<int>& partner, int threads) {
 Decoding::Heading Decoding::heading(int from, int to) const {
   const Point &p = point(from), &q = point(to);
   double x = q[0] - p[0], y = q[1] - p[1];
-  if (problem_.cities().is_slow()) {
+  if (problem_.cities().is_on_sphere()) {
     // On a sphere: east and north, both times the distance from its axis.
     const double radius = std::sqrt(squared_distance(p, {})), east = p[0] * y - p[1] * x;
     y = ((p[0] * p[0] + p[1] * p[1]) * (q[2] - p[2]) - p[2] * (p[0] * x + p[1] * y)) / radius;
@@ -101,7 +103,7 @@ void Decoding::describe(const Graph& graph, int first, int threads) {
   find_candidates(partner, threads);
   // Lengths are given in each city's own scale: its mean distance to its first five candidates.
   std::vector<double> scale(ends_.size()), log_scale(ends_.size());
-  for_rows(open_count(), threads, [&](int row) {
+  for_rows(open_count(), threads, deadline_, [&](int row) {
     double sum = kTiny;
     int count = 0;
     for (; count < 5 && candidates_[row][count] >= 0; ++count) sum += length(row, candidates_[row][count]);
@@ -111,7 +113,7 @@ void Decoding::describe(const Graph& graph, int first, int threads) {
   const auto scale_ratio = [&](int row, int to) {
     return static_cast<float>(std::clamp(log_scale[to] - log_scale[row], -3.0, 3.0));
   };
-  for_rows(open_count(), threads, [&](int row) {
+  for_rows(open_count(), threads, deadline_, [&](int row) {
     const size_t at = first + row;
     int32_t *slots = graph.slots + at * Graph::kSlots, *way_back = graph.way_back + at * kCandidates;
     using Edge = std::array<float, Graph::kEdgeFeatures>;
@@ -169,7 +171,7 @@ void Decoding::commit(const float* logits, const Pace& pace) {
     bool is_sure;
   };
   std::vector<Edge> edges;
-  for (int row = 0; row < open_count(); ++row) {
+  for_rows(open_count(), 1, deadline_, [&](int row) {
     const auto choices = ranked(row, logits);
     // Only a city's best three have a chance.
     for (int i = 0; i < 3 && choices[i].row >= 0; ++i) {
@@ -177,8 +179,9 @@ void Decoding::commit(const float* logits, const Pace& pace) {
       const double doubt = pace.thrift * std::log(length(row, to) + kTiny) - logit;
       edges.push_back({sort_key(static_cast<float>(doubt)), ends_[row], ends_[to], logit > pace.sure});
     }
-  }
-  sort_by_key(edges, 0);
+  });
+  sort_by_key(edges, 0, deadline_);
+  deadline_.check();
   const int goal = missing_ - std::max(1, static_cast<int>(pace.share * missing_ + 0.5));
   for (const Edge& edge : edges) {
     if (missing_ > goal || edge.is_sure) missing_ -= fragments_.try_join(edge.from, edge.to);

@@ -31,8 +31,9 @@ class Decoding {
     float logit = 0;
   };
 
-  // `random` turns and mirrors the directions that the network sees.
-  Decoding(Problem problem, Random random);
+  // `random` turns and mirrors the directions that the network sees. Past the deadline, describe and commit
+  // throw OutOfTime, and leave the links as they were.
+  Decoding(Problem problem, Random random, const Deadline& deadline = {});
 
   const Problem& problem() const { return problem_; }
   // The cities that lack an edge; none once a single fragment is left.
@@ -70,6 +71,7 @@ class Decoding {
   Problem problem_;
   Fragments fragments_;
   Random random_;
+  Deadline deadline_;
   double cosine_, sine_, mirror_;
   int missing_ = 0;
   std::vector<int> ends_, row_of_;

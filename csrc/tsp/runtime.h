@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <future>
 #include <limits>
 #include <numeric>
@@ -59,12 +60,18 @@ struct Progress {
   }
 };
 
+struct OutOfTime : std::exception {};
+
 struct Deadline {
   double time = std::numeric_limits<double>::infinity();
   Monitor* monitor = nullptr;
 
   bool is_timed() const { return time < std::numeric_limits<double>::infinity(); }
   bool passed() const { return (monitor && monitor->cancelled) || (is_timed() && now() >= time); }
+  // For work that is of no use unless it is finished.
+  void check() const {
+    if (passed()) throw OutOfTime();
+  }
   // When `share` of the time that is left has gone by.
   Deadline after(double share) const {
     return {is_timed() ? time - (1 - share) * (time - now()) : time, monitor};

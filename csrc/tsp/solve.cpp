@@ -1,7 +1,5 @@
 #include "tsp/solve.h"
 
-#include <stdexcept>
-
 #include "tsp/greedy.h"
 #include "tsp/lin_kernighan.h"
 #include "tsp/neighbours.h"
@@ -34,9 +32,6 @@ Solution solve(const Cities& cities, const Request& request, Monitor& monitor) {
     if (solution.start_is_curve) tour = order_of(problem.fixed);
   } else {
     tour = layout.to_problem(request.tour);
-    if (!holds_all(tour, problem.fixed))
-      throw std::invalid_argument(
-          "the initial tour leaves out a fixed edge, or is a path from another start");
   }
   solution.start = request.tour.empty() ? layout.to_caller(tour) : layout.oriented(request.tour);
   if (!request.polish) return solution;
@@ -48,7 +43,10 @@ Solution solve(const Cities& cities, const Request& request, Monitor& monitor) {
   return solution;
 }
 
-Order solve_small(const Cities& cities, const Route& route, double kicks_per_city, Random random) {
+Order solve_small(const Cities& cities, const Route& route, double kicks_per_city, Random random,
+                  Monitor& monitor) {
+  Deadline until_cancelled;
+  until_cancelled.monitor = &monitor;
   const Layout layout(cities, route);
   Problem problem = layout.problem();
   problem.candidates = find_neighbours(problem, 6);
@@ -56,8 +54,8 @@ Order solve_small(const Cities& cities, const Route& route, double kicks_per_cit
   Order tour = greedy_tour(problem);
   if (n < 4) return layout.to_caller(tour);
   LinKernighan<ArrayTour> search(problem, std::move(tour), n <= 100 ? 3 : 10);
-  search.descend(all_cities(n));
-  search.kick(static_cast<int64_t>(std::ceil(kicks_per_city * n)), random);
+  search.descend(all_cities(n), until_cancelled);
+  search.kick(static_cast<int64_t>(std::min(std::ceil(kicks_per_city * n), 0x1p62)), random, until_cancelled);
   return layout.to_caller(search.order());
 }
 

@@ -29,6 +29,7 @@ struct Solution {
 Solution solve(const Cities& cities, const Request& request, Monitor& monitor);
 
 // Greedy edges and a fixed number of kicks, on one thread: for the many small instances that training needs.
-Order solve_small(const Cities& cities, const Route& route, double kicks_per_city, Random random);
+Order solve_small(const Cities& cities, const Route& route, double kicks_per_city, Random random,
+                  Monitor& monitor);
 
 }  // namespace ptr_fast::tsp

@@ -100,17 +100,17 @@ def _find_city(instance: "Instance", label: str) -> int:
 
 
 def _deliver(tour: "Tour", arguments: argparse.Namespace) -> None:
-    # Neither a full disk nor a closed pipe may cost the other copy of the result.
+    # Neither a full disk, a closed pipe nor Ctrl-C during the plot may cost the other copy of the result.
+    needs_order = bool(arguments.out) or not arguments.random
     try:
         if arguments.out:
             tour.write(arguments.out)
+            needs_order = False
         if arguments.plot:
             tour.plot(arguments.plot)
-    except OSError:
-        print(json.dumps(tour.as_dict()) if arguments.json else _describe(tour, with_order=True))
-        raise
-    with_order = len(tour.order) <= _MOST_CITIES_ALWAYS_PRINTED or not (arguments.out or arguments.random)
-    print(json.dumps(tour.as_dict()) if arguments.json else _describe(tour, with_order))
+    finally:
+        with_order = needs_order or len(tour.order) <= _MOST_CITIES_ALWAYS_PRINTED
+        print(json.dumps(tour.as_dict()) if arguments.json else _describe(tour, with_order))
 
 
 def _describe(tour: "Tour", with_order: bool) -> str:

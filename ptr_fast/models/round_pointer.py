@@ -45,10 +45,10 @@ class RoundPointer(nn.Module):
         )
         self.pointers = nn.ModuleList(_Pointer(width) for _ in range(stages))
 
-    def forward(self, graph: Graph, between_layers: Callable[[], None] = lambda: None) -> list[Tensor]:
+    def forward(self, graph: Graph, check: Callable[[], None] = lambda: None) -> list[Tensor]:
         """Each stage's logits [n, CANDIDATES], -inf for padding. Without gradients it overwrites the graph's beliefs.
 
-        `between_layers` may raise, to give up on a long pass.
+        `check` is called often, and may raise, to give up on a long pass.
         """
         state = self.from_edges(graph.edge_features.flatten(1)).add_(self.from_city(graph.city_features))
         logits: list[Tensor] = []
@@ -61,8 +61,8 @@ class RoundPointer(nn.Module):
                 graph = graph._replace(edge_features=edges)
                 state = state + self.from_beliefs[index - 1](beliefs)
             for layer in stage:
-                between_layers()
-                state = layer(state, graph)
+                check()
+                state = layer(state, graph, check)
             logits.append(pointer(state, graph) + (logits[-1] if logits else -2))
         return logits
 
@@ -78,7 +78,7 @@ class _Layer(nn.Module):
         self.out = nn.Linear(width, width, bias=False)
         nn.init.zeros_(self.out.weight)
 
-    def forward(self, state: Tensor, graph: Graph) -> Tensor:
+    def forward(self, state: Tensor, graph: Graph, check: Callable[[], None]) -> Tensor:
         normal = _normalised(state)
         # A head's key and value lie side by side, so that reading a candidate takes few cache lines.
         query, key, value = self.project(normal).view(-1, self.heads, 3, _HEAD_SIZE).unbind(2)
@@ -103,7 +103,14 @@ class _Layer(nn.Module):
             return torch.addmm(state, self.mix(heard).relu_(), self.out.weight.T)
 
         return _by_rows(
-            update, state, normal, query.transpose(0, 1), graph.slots, graph.edge_features, graph.partner
+            update,
+            check,
+            state,
+            normal,
+            query.transpose(0, 1),
+            graph.slots,
+            graph.edge_features,
+            graph.partner,
         )
 
 
@@ -137,11 +144,14 @@ def _normalised(state: Tensor) -> Tensor:
     return (state / norm).mul_(state.shape[1] ** 0.5)
 
 
-def _by_rows(update: Callable[..., Tensor], state: Tensor, *others: Tensor) -> Tensor:
+def _by_rows(
+    update: Callable[..., Tensor], check: Callable[[], None], state: Tensor, *others: Tensor
+) -> Tensor:
     """update(state, *others). Where that saves time and memory, it goes in chunks of rows and overwrites `state`."""
     if len(state) <= _ROWS_AT_ONCE or torch.is_grad_enabled():
         return update(state, *others)
     rows = _ROWS_AT_ONCE if state.is_cpu else 64 * _ROWS_AT_ONCE
     for chunks in zip(*(tensor.split(rows) for tensor in (state, *others)), strict=True):
+        check()
         chunks[0].copy_(update(*chunks))
     return state

@@ -69,7 +69,7 @@ class Table:
             misfit = next((row for row, cell in enumerate(cells) if not spelling.fullmatch(cell)), None)
             if misfit is None:
                 plain = str.maketrans(decimal, ".", group + "' \u00a0\u202f")
-                readings[decimal] = np.array([cell.translate(plain) for cell in cells], dtype=np.float64)
+                readings[decimal] = np.array("\n".join(cells).translate(plain).split("\n"), dtype=np.float64)
             else:
                 misfits.append(misfit)
         if not readings:

@@ -49,6 +49,9 @@ _ROWS_AT_ONCE = 4096
 _SECONDS_A_CITY_TO_FINISH = 2e-6
 # Fewer belong to the step-by-step PointerNet, and more would take many gigabytes unasked.
 _DEFAULT_CITIES = range(101, 2_000_001)
+_SECONDS_TO_FINISH_AFTER_CTRL_C = 0.4
+
+_OutOfTime = native.rounds.OutOfTime
 
 
 class NetworkStart(NamedTuple):
@@ -57,13 +60,9 @@ class NetworkStart(NamedTuple):
     stages: list[Stage]
 
 
-class _OutOfTime(Exception):
-    pass
-
-
 def round_pointer_for(
     instance: Instance,
-    model: Any,
+    model: nn.Module | None,
     beam: int | None,
     device: torch.device | None,
     polish: bool,
@@ -72,8 +71,7 @@ def round_pointer_for(
     """The network that should start this instance: `model` if it is one, and by default the shipped one if it pays."""
     if model is None:
         pays = instance.is_planar and _pays(len(instance), polish, seconds)
-        return _shipped(device or torch.device("cpu")) if pays else None
-    model = model if isinstance(model, nn.Module) else load(model, device or "cpu")
+        return shipped("tsp-large", device) if pays else None
     if not isinstance(model, RoundPointer):
         return None
     if not instance.is_planar:
@@ -84,8 +82,8 @@ def round_pointer_for(
 
 
 @functools.cache
-def _shipped(device: torch.device) -> RoundPointer:
-    return load("tsp-large", device)
+def shipped(name: str, device: torch.device | None) -> Any:
+    return load(name, device or "cpu")
 
 
 def _pays(cities: int, polish: bool, seconds: float | None) -> bool:
@@ -105,7 +103,8 @@ def network_start(
 ) -> NetworkStart:
     """`route` is (closed, first city or -1). With `again`, regions are decoded until the deadline, if there is one."""
     stop = deadline - _SECONDS_A_CITY_TO_FINISH * len(instance)
-    tour = native.rounds.NetworkTour(instance.native_cities, *route, instance.fixed_edges, int(seed) % 2**64)
+    settings = (int(seed) % 2**64, stop - time.monotonic(), monitor)
+    tour = native.rounds.NetworkTour(instance.native_cities, *route, instance.fixed_edges, *settings)
     whole = tour.whole
     is_hasty = deadline - time.monotonic() < _HASTY_SECONDS
     shares, region_shares = (_HASTY_SHARES, _HASTY_SHARES) if is_hasty else (_SHARES, _REGION_SHARES)
@@ -118,21 +117,26 @@ def network_start(
         monitor.progress = (1 - whole.open_count / len(instance)) * (0.5 if again else 0.2)
         check()
 
-    def stage(name: str) -> Stage:
-        return Stage(name, instance.length(tour.order(), closed=route[0]))
+    def finish(name: str) -> np.ndarray:
+        order = tour.order()
+        stages.append(Stage(name, instance.length(order, closed=route[0])))
+        return order
 
+    stages: list[Stage] = []
     with contextlib.suppress(_OutOfTime):
         rounds.decode(model, [whole], shares, math.inf, check_whole, tour.note_favourites)
-    tour.take_whole(deadline - time.monotonic())
+    seconds = deadline - time.monotonic()
+    tour.take_whole(min(seconds, _SECONDS_TO_FINISH_AFTER_CTRL_C) if monitor.cancelled else seconds)
     if whole.open_count:
-        return NetworkStart(tour.order(), None, [stage("network, cut short")])
-    stages = [stage("network")]
-    if again:
-        with contextlib.suppress(_OutOfTime):
+        return NetworkStart(finish("network, cut short"), None, stages)
+    order, candidates = finish("network"), None
+    with contextlib.suppress(_OutOfTime):
+        if again:
             for passes in _decode_again(tour, model, region_shares, len(instance), stop, check):
                 monitor.progress = 0.5 + 0.5 * min(1, passes / _FIXED_PASSES)
-        stages.append(stage("regions decoded again"))
-    return NetworkStart(tour.order(), None if again else tour.candidates(torch.get_num_threads()), stages)
+        else:
+            candidates = tour.candidates(torch.get_num_threads())
+    return NetworkStart(finish("regions decoded again") if again else order, candidates, stages)
 
 
 def _decode_again(

@@ -1,12 +1,9 @@
 """Tours from a step-by-step PointerNet."""
 
-import os
-from typing import Any
-
 import numpy as np
 import torch
 
-from ptr_fast.models import PointerNet, load
+from ptr_fast.models import PointerNet
 from ptr_fast.ops.checks import check_count
 
 MOST_CITIES = 10_000  # each step scores every open city, so the work grows with the square
@@ -27,19 +24,13 @@ def check_beam(beam: int, items: int) -> int:
     return int(beam)
 
 
-def pointer_tours(
-    points: np.ndarray,
-    model: str | os.PathLike[str] | torch.nn.Module,
-    beam: int,
-    device: str | torch.device | None,
-) -> np.ndarray:
-    """The tours [found, n] that end up in a beam over points [n, 2]. A model given as an object stays on its device."""
+def pointer_tours(points: np.ndarray, network: torch.nn.Module, beam: int) -> np.ndarray:
+    """The tours [found, n] that end up in a beam over points [n, 2]."""
     cities, beam = len(points), check_beam(beam, len(points))
     if cities > MOST_CITIES:
         raise ValueError(
             f"a step-by-step PointerNet takes at most {MOST_CITIES:,} cities, but there are {cities:,}"
         )
-    network: Any = model if isinstance(model, torch.nn.Module) else load(model, device or "cpu")
     if (
         not isinstance(network, PointerNet)
         or network.input_size != points.shape[1]

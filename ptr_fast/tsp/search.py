@@ -1,9 +1,11 @@
 """Calls the native search, with a progress bar and Ctrl-C working meanwhile."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -24,20 +26,35 @@ def run_watched(
     Returns its result, and whether Ctrl-C cut it short. Given `seconds`, the bar follows the clock.
     """
     monitor, began = native.tsp.Monitor(), time.monotonic()
-    bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
-    options = {"desc": "solving", "total": 1.0, "bar_format": bar_format, "leave": False, "delay": 0.3}
-    with ThreadPoolExecutor(1) as pool, tqdm(disable=None if progress else True, **options) as bar:
-        future = pool.submit(search, monitor)
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(search(monitor))
+        except BaseException as error:
+            future.set_exception(error)
+
+    # An executor would refuse work once the main thread has ended, though the caller's may go on.
+    worker, interrupted = threading.Thread(target=run), False
+    with ExitStack() as stack:
+        stack.callback(monitor.cancel)
+        # Even a hidden bar starts a thread, and settles multiprocessing's start method.
+        bar = stack.enter_context(_progress_bar()) if progress else None
+        worker.start()
         try:
             while not wait([future], timeout=0.1).done:
-                done = (time.monotonic() - began) / seconds if seconds else monitor.progress
-                bar.update(min(done, 0.999) - bar.n)
-            interrupted = False
+                if bar is not None:
+                    done = (time.monotonic() - began) / seconds if seconds else monitor.progress
+                    bar.update(min(done, 0.999) - bar.n)
         except KeyboardInterrupt:
             interrupted = True
-        finally:
-            monitor.cancel()
-        return future.result(), interrupted
+    worker.join()
+    return future.result(), interrupted
+
+
+def _progress_bar() -> tqdm:
+    bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
+    return tqdm(desc="solving", total=1.0, bar_format=bar_format, leave=False, delay=0.3, disable=None)
 
 
 def solve_batch(

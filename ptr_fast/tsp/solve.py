@@ -1,5 +1,6 @@
 """From cities to a tour: choose a start, then polish it."""
 
+import functools
 import math
 import os
 import time
@@ -9,11 +10,12 @@ import numpy as np
 import torch
 
 from ptr_fast._extension import native
+from ptr_fast.models import load
 from ptr_fast.ops.checks import check_count
 from ptr_fast.ops.dispatch import usable_device
 from ptr_fast.tsp.display import map_positions
 from ptr_fast.tsp.instance import Instance, as_indices
-from ptr_fast.tsp.network import network_start, round_pointer_for
+from ptr_fast.tsp.network import network_start, round_pointer_for, shipped
 from ptr_fast.tsp.pointer import pointer_tours
 from ptr_fast.tsp.reading import read
 from ptr_fast.tsp.search import run_watched
@@ -35,7 +37,7 @@ class _Route(NamedTuple):
 
 
 class _Network(NamedTuple):
-    model: Model | None
+    model: torch.nn.Module | None
     beam: int | None
     device: torch.device | None
 
@@ -96,38 +98,41 @@ def solve(
     deadline = began + (math.inf if time_limit is None else time_limit)
     instance = _as_instance(points_or_instance, distances, metric, fixed_edges)
     route = _Route(bool(closed), -1 if start is None else as_indices(start, "start", len(instance)).item())
-    network = _Network(
-        model,
-        None if beam is None else check_count("beam", beam),
-        None if device is None else usable_device(device),
-    )
+    if initial_tour is not None and model is not None:
+        raise ValueError("start from a model or from an initial tour, not both")
+    network = _as_network(model, beam, device)
     if candidates is not None:
         candidates = as_indices(candidates, "candidates", len(instance), padded=True)
 
     decoder = None if initial_tour is not None else round_pointer_for(instance, *network, polish, time_limit)
-    start_name, tour = (
-        ("", None) if decoder else _choose_start(instance, route, initial_tour, network, time_limit)
-    )
-    stages: list[Stage] = []
+    choose_start = functools.partial(_choose_start, instance, route, initial_tour, network, time_limit)
+    # A decoding that may be long stays on this thread, where Ctrl-C reaches it. The default one moves to the
+    # search's new thread: in a forked process, this one would wait for ever for its parent's OpenMP threads.
+    chosen = None if decoder or (model is None and beam is None) else choose_start()
 
-    def search(monitor: Any) -> Any:
-        nonlocal tour, candidates, stages
+    def search(monitor: Any) -> tuple[np.ndarray, list[Stage], Any]:
+        """The start, its stages, and the polished tour, which is empty if there is none."""
+
+        def solve_natively(tour: np.ndarray | None, suggested: np.ndarray | None = None) -> Any:
+            lists = suggested if candidates is None else candidates
+            seconds = deadline - time.monotonic() - _SECONDS_A_CITY_AFTER_SEARCH * len(instance)
+            settings = (bool(polish), seconds, int(seed) % 2**64, torch.get_num_threads(), monitor)
+            return native.tsp.solve(
+                instance.native_cities, *route, instance.fixed_edges, tour, lists, *settings
+            )
+
         if decoder:
-            tour, suggested, stages = network_start(
+            order, suggested, stages = network_start(
                 instance, route, decoder, not polish, deadline, seed, monitor
             )
-            candidates = suggested if candidates is None else candidates
-        cities, edges, threads = instance.native_cities, instance.fixed_edges, torch.get_num_threads()
-        seconds = deadline - time.monotonic() - _SECONDS_A_CITY_AFTER_SEARCH * len(instance)
-        settings = (bool(polish), seconds, int(seed) % 2**64, threads, monitor)
-        return native.tsp.solve(cities, *route, edges, tour, candidates, *settings)
+            goes_on = polish and not monitor.cancelled and time.monotonic() < deadline
+            return order, stages, solve_natively(order, suggested)[1] if goes_on else ()
+        name, tour = chosen or choose_start()
+        order, polished, ran_out_of_time = solve_natively(tour)
+        name = "space-filling curve" if ran_out_of_time else name
+        return order, [Stage(name, instance.length(order, closed=closed))], polished
 
-    (order, polished, ran_out_of_time), interrupted = run_watched(
-        search, progress=progress, seconds=time_limit
-    )
-    stages = stages or [
-        Stage("space-filling curve" if ran_out_of_time else start_name, instance.length(order, closed=closed))
-    ]
+    (order, stages, polished), interrupted = run_watched(search, progress=progress, seconds=time_limit)
     if len(polished):
         # The search rounds distances, so a change in the last digit could be for the worse.
         length = instance.length(polished, closed=closed)
@@ -151,19 +156,26 @@ def _as_instance(cities: Any, distances: Any, metric: str | None, fixed_edges: A
     )
 
 
+def _as_network(model: Model | None, beam: int | None, device: str | torch.device | None) -> _Network:
+    """A model given as an object stays on its own device."""
+    beam = None if beam is None else check_count("beam", beam)
+    device = None if device is None else usable_device(device)
+    if model is None or isinstance(model, torch.nn.Module):
+        return _Network(model, beam, device)
+    return _Network(load(model, device or "cpu"), beam, device)
+
+
 def _choose_start(
     instance: Instance, route: _Route, initial_tour: Any, network: _Network, time_limit: float | None
 ) -> tuple[str, np.ndarray | None]:
     """The start's name and its tour. The native search builds greedy edges itself."""
     if initial_tour is not None:
-        if network.model is not None:
-            raise ValueError("start from a model or from an initial tour, not both")
         return "given tour", instance.checked_order(initial_tour, "initial_tour")
     if network.model is not None:
-        return _network_start(instance, route, network.model, network.beam or 1, network.device)
+        return _pointer_start(instance, route, network.model, network.beam or 1)
     has_time = time_limit is None or time_limit >= _LEAST_SECONDS_FOR_NETWORK
     if len(instance) in _NETWORK_CITIES and _is_planar_and_free(instance) and has_time:
-        return _network_start(instance, route, "tsp", network.beam or _DEFAULT_BEAM, network.device)
+        return _pointer_start(instance, route, shipped("tsp", network.device), network.beam or _DEFAULT_BEAM)
     return "greedy edges", None
 
 
@@ -171,14 +183,14 @@ def _is_planar_and_free(instance: Instance) -> bool:
     return instance.is_planar and not len(instance.fixed_edges)
 
 
-def _network_start(
-    instance: Instance, route: _Route, model: Model, beam: int, device: Any
+def _pointer_start(
+    instance: Instance, route: _Route, model: torch.nn.Module, beam: int
 ) -> tuple[str, np.ndarray]:
     """The shortest tour in the beam, in the instance's own metric."""
     if not _is_planar_and_free(instance):
         raise ValueError("a PointerNet needs cities with two coordinates each, and no matrix or fixed edges")
     points, aspect = map_positions(instance)
-    tours = pointer_tours(points * (1, aspect), model, beam, device)
+    tours = pointer_tours(points * (1, aspect), model, beam)
     if not route.closed:
         # A path is a tour less one edge, which must touch the start if there is one. Edge i leaves city i.
         tours = np.concatenate([tours, tours[:, ::-1]])

@@ -18,6 +18,7 @@ from ptr_fast.tsp.cells import (
 )
 from ptr_fast.tsp.instance import Instance, Rows, check_size
 
+_WHOLE_NUMBER = re.compile(r"\s*[0-9]{1,15}\s*")
 _NOT_HEIGHTS = {"zorder", "zindex", "zscore"}
 _ID_NAMES = {"id", "index", "no", "nr", "number", "node", "city", "name", "stop", "label", "point"}
 
@@ -216,7 +217,7 @@ def _with_hemispheres(table: Table, columns: list[int], points: np.ndarray) -> n
 
 def _whole_numbers(cells: list[str]) -> np.ndarray | None:
     """The cells as distinct ids, if that is what they are."""
-    if not all(re.fullmatch(r"\s*[0-9]{1,15}\s*", cell) for cell in cells):
+    if not all(map(_WHOLE_NUMBER.fullmatch, cells)):
         return None
     ids = np.array(cells, dtype=np.int64)
     return ids if np.diff(np.sort(ids)).all() else None

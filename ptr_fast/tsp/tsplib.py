@@ -74,7 +74,9 @@ class _Entry:
     def _first_fault(self, columns: int | None) -> ValueError:
         for line, words in self.rows():
             for word in words:
-                if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", word) or np.isinf(float(word)):
+                if not re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", word) or np.isinf(
+                    float(word)
+                ):
                     return self.error(f"{word[:40]!r} is not a finite number", line)
             if columns and len(words) != columns:
                 return self.error(

@@ -48,6 +48,12 @@ def test_ctrl_c_delivers_the_best_tour_so_far(stops, capsys, monkeypatch):
     assert result["length"] < 1.5 * 0.7124 * 50_000**0.5
 
 
+def test_ctrl_c_during_the_plot_does_not_lose_the_tour(stops, capsys, monkeypatch):
+    monkeypatch.setattr(tsp.Tour, "plot", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+    assert main(["tsp", stops, "--plot", "route.png"]) == 130
+    assert "tour: Depot -> Inn -> Mill -> Farm\n" in capsys.readouterr().out
+
+
 def test_a_written_tour_can_be_continued(stops, capsys):
     assert main(["tsp", "--random", "200", "--no-polish", "--out", "first.tour", "--json"]) == 0
     first = json.loads(capsys.readouterr().out)

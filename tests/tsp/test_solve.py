@@ -8,6 +8,9 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ptr_fast import tsp
+from ptr_fast.tsp import network
+
+REPEAT = {"points_or_instance": [(0, 0), (0, 1), (1, 0), (1, 1), (1, 1)]}
 
 
 def uniform(cities, seed=0, dimensions=2):
@@ -90,6 +93,58 @@ def test_degenerate_layouts_reach_their_known_optima():
     clusters = corners + 1e-9 * rng.random(corners.shape)
     assert tsp.solve(clusters).length == pytest.approx(6)
     assert tsp.solve(distances=cdist(clusters, clusters)).length == pytest.approx(6)
+
+
+@pytest.mark.parametrize("closed", [True, False])
+@pytest.mark.parametrize("penalty", [1e15, 2.0**63, 1e30])
+def test_huge_penalties_do_not_drown_the_other_distances(penalty, closed):
+    points = uniform(40)
+    matrix = cdist(points, points)
+    best = tsp.solve(points, closed=closed).length
+    assert tsp.solve(
+        distances=np.where(matrix > 0.6, penalty, matrix), closed=closed
+    ).length == pytest.approx(best)
+
+
+def test_penalties_that_differ_keep_their_order():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        lower = np.tril(rng.integers(1, 50, (7, 7)) + 10**12 * (rng.random((7, 7)) < 0.7), -1)
+        assert tsp.solve(distances=lower + lower.T).length == brute_force(lower + lower.T)
+
+
+@pytest.mark.parametrize("closed", [True, False])
+def test_a_matrix_in_which_a_few_cities_are_nearest_to_all(closed):
+    points, service = uniform(300), 1000 * uniform(300, seed=1)[:, 0]
+    matrix = cdist(points, points) + service + service[:, None]
+    tour = tsp.solve(distances=matrix, polish=False, closed=closed, start=7, fixed_edges=[(5, 6)])
+    assert tour.order[0] == 7 and frozenset((5, 6)) in edges_of(tour.order.tolist(), closed)
+    assert sorted(tour.order) == list(range(300))
+
+
+@pytest.mark.parametrize("place", [(51.5, 0), (0, 103), (42, -90), (85, 0), (-17, 180)])
+def test_a_town_is_no_harder_on_the_sphere_than_on_a_map(place, monkeypatch):
+    north_east = (uniform(3000) - 0.5) / 100
+    places = place + north_east / (1, math.cos(math.radians(place[0])))
+    monkeypatch.setattr(network, "_DEFAULT_CITIES", ())
+    on_sphere = tsp.solve(places, metric="haversine", polish=False).order
+    on_map = tsp.solve(north_east, polish=False)
+    assert on_map.instance.length(on_sphere) < 1.05 * on_map.length
+
+
+def test_one_far_city_does_not_spoil_the_quickest_start():
+    points = np.concatenate([uniform(10_000), [(1e7, 1e7)]])
+    order = tsp.solve(points, time_limit=0).order
+    assert tsp.Instance(points[:-1]).length(order[order < 10_000]) < 1.5 * 0.7124 * 100
+
+
+def test_many_fixed_trips_from_one_depot():
+    points = uniform(400)
+    points[:200] = 0.5
+    fixed = np.arange(400).reshape(2, 200).T
+    tour = tsp.solve(points, fixed_edges=fixed)
+    assert {frozenset(edge) for edge in fixed.tolist()} <= edges_of(tour.order.tolist())
+    assert tour.length < 1.2 * np.linalg.norm(points - 0.5, axis=1).sum()
 
 
 @pytest.mark.parametrize("name", ["gr17", "att48", "berlin52", "gr96", "brg180", "a280", "pcb442", "pr1002"])
@@ -182,6 +237,8 @@ def test_a_computed_matrix_may_be_a_little_asymmetric():
         ({"fixed_edges": [(0, 1), (1, 2), (2, 0)]}, "close a loop"),
         ({"fixed_edges": [(0, 3)], "initial_tour": range(6)}, "leaves out a fixed edge"),
         ({"start": 2, "closed": False, "initial_tour": range(6)}, "another start"),
+        (REPEAT | {"fixed_edges": [(0, 2)], "initial_tour": [0, 4, 2, 1, 3]}, "leaves out a fixed edge"),
+        (REPEAT | {"start": 2, "closed": False, "initial_tour": [4, 2, 0, 1, 3]}, "another start"),
         ({"initial_tour": [0, 1, 2, 3, 4, 4]}, "omits 5"),
         ({"candidates": np.full((6, 2), 6)}, "candidates holds city 6"),
     ],
