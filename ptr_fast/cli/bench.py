@@ -6,11 +6,7 @@ import json
 import math
 from typing import Any
 
-import torch
-
-from ptr_fast.bench import kernels, measure, tables
 from ptr_fast.files import PLOT_SUFFIXES, check_destination, checked_suffix
-from ptr_fast.ops import build_info, dispatch
 
 LARGEST_PEER_TENSOR = 2**30  # elements; eager PyTorch holds three of them in its backward pass
 _SIZES = {4: "B,T,S,H", 2: "rows,S", 3: "B,K,S"}
@@ -23,8 +19,7 @@ def add_parser(subparsers: Any) -> None:
     add(
         "--op",
         action="append",
-        choices=kernels.SHAPES,
-        help="may be repeated (default: all, or the first that fits --shape)",
+        help="such as additive_scores or beam_step; may be repeated (default: all, or the first that fits --shape)",
     )
     add(
         "--shape",
@@ -54,7 +49,11 @@ def _shape(text: str) -> tuple[int, ...]:
 
 
 def _cases(ops: list[str] | None, shapes: list[tuple[int, ...]] | None) -> list[tuple[str, tuple[int, ...]]]:
+    from ptr_fast.bench import kernels
+
     rank = {op: len(usual[0]) for op, usual in kernels.SHAPES.items()}
+    if unknown := [op for op in ops or () if op not in rank]:
+        raise ValueError(f"there is no op named {unknown[0]!r}; choose from {', '.join(rank)}")
     if shapes is None:
         return [(op, shape) for op in ops or rank for shape in kernels.SHAPES[op]]
     if ops is None:
@@ -69,7 +68,11 @@ def _cases(ops: list[str] | None, shapes: list[tuple[int, ...]] | None) -> list[
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import torch
     from tqdm import tqdm
+
+    from ptr_fast.bench import kernels, measure, tables
+    from ptr_fast.ops import build_info, dispatch
 
     if arguments.plot:
         checked_suffix(arguments.plot, PLOT_SUFFIXES)

@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     import torch
 
     from ptr_fast.ops import build_info, checks, dispatch
-    from ptr_fast.verify import CASES, worst_error
+    from ptr_fast.verify import CASES, MODEL_CASES, worst_error
 
     seeds, info = range(checks.check_count("--cases", arguments.cases)), build_info()
     version = importlib.metadata.version("ptr_fast")
@@ -29,11 +29,11 @@ def run(arguments: argparse.Namespace) -> int:
     print("The largest error of each op, as a share of what is allowed:")
     failures = 0
     for label, device in _back_ends():
-        for name, case in CASES.items():
+        for name, case in (CASES | MODEL_CASES if device == "cpu" else CASES).items():
             (share, where), seed, dtype = max(
                 (
                     (worst_error(case(seed, dtype), device), seed, dtype)
-                    for dtype in dispatch.KERNEL_DTYPES
+                    for dtype in (dispatch.KERNEL_DTYPES if name in CASES else [torch.float32])
                     for seed in seeds
                 ),
                 key=lambda outcome: outcome[0],

@@ -30,10 +30,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
-        if command == "bench" and command not in argv:  # its flags need torch
-            subparsers.add_parser(command, help="time the kernels against PyTorch on this machine")
-        else:
-            importlib.import_module(f"ptr_fast.cli.{command}").add_parser(subparsers)
+        importlib.import_module(f"ptr_fast.cli.{command}").add_parser(subparsers)
     return parser.parse_args(argv)
 
 

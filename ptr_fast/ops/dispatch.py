@@ -46,7 +46,9 @@ def run_at_peak(function: str, count: int) -> None:
 
 def usable_device(device: str | torch.device) -> torch.device:
     try:
-        return torch.empty(1, device=device).device
+        probe = torch.zeros(1, device=device)
+        probe.item()  # a meta tensor holds no numbers
+        return probe.device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ValueError(f"device {str(device)!r} cannot be used: {str(error).splitlines()[0]}") from None
 

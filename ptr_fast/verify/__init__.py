@@ -2,5 +2,6 @@
 
 from ptr_fast.verify.cases import CASES
 from ptr_fast.verify.judge import Case, worst_error
+from ptr_fast.verify.model_cases import MODEL_CASES
 
-__all__ = ["CASES", "Case", "worst_error"]
+__all__ = ["CASES", "MODEL_CASES", "Case", "worst_error"]

@@ -13,8 +13,10 @@ from ptr_fast import ops
 from ptr_fast.ops.sample import sample_at
 from ptr_fast.verify.judge import Case, largest
 
+Maker = Callable[[int, torch.dtype], Case]  # takes a seed
 
-class _Draws(random.Random):
+
+class Draws(random.Random):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self.plain = 0.7  # the chance that a tensor is contiguous
@@ -54,7 +56,7 @@ class _Draws(random.Random):
 
 
 def _attend_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) -> Case:
-    draw = _Draws(seed)
+    draw = Draws(seed)
     batch = [draw.size(4) for _ in range(draw.randrange(3))]
     steps = [] if draw.chance(0.3) else [draw.size(40)]
     keys, hidden, scale = draw.size(150), draw.size(150), draw.choice([1e-4, 0.03, 0.5, 1, 1, 1, 3, 8, 100])
@@ -122,7 +124,7 @@ def _softmax_tolerance(exact: Tensor) -> float:
 
 
 def _softmax_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) -> Case:
-    draw = _Draws(seed)
+    draw = Draws(seed)
     shape = [draw.size(9) for _ in range(draw.randrange(3))]
     dim = len(shape) if draw.chance(0.7) else draw.randrange(len(shape) + 1)
     shape.insert(dim, draw.size(3000))
@@ -131,7 +133,7 @@ def _softmax_case(function: Callable[..., Any], seed: int, dtype: torch.dtype) -
 
 
 def _sample_case(seed: int, dtype: torch.dtype) -> Case:
-    draw = _Draws(seed)
+    draw = Draws(seed)
     shape = [*(draw.size(6) for _ in range(draw.randrange(3))), draw.size(300)]
     if seed % 4 == 1:  # short rows go side by side
         shape[-2:] = draw.randrange(16, 150), draw.size(32)
@@ -147,7 +149,7 @@ def _sample_case(seed: int, dtype: torch.dtype) -> Case:
 
 
 def _beam_step_case(seed: int, dtype: torch.dtype) -> Case:
-    draw = _Draws(seed)
+    draw = Draws(seed)
     shape = [draw.size(5), draw.size(20), draw.size(1500)]
 
     def coarse(shape: Sequence[int]) -> Tensor:
@@ -161,7 +163,7 @@ def _beam_step_case(seed: int, dtype: torch.dtype) -> Case:
 
 
 _ADDITIVE = (ops.additive_scores, ops.pointer_log_probs, ops.additive_attention, ops.pointer_cross_entropy)
-CASES: dict[str, Callable[[int, torch.dtype], Case]] = {
+CASES: dict[str, Maker] = {
     **{function.__name__: partial(_attend_case, function) for function in _ADDITIVE},
     **{
         function.__name__: partial(_softmax_case, function)

@@ -7,13 +7,13 @@ import torch
 from ptr_fast.bench import OURS, Comparison, kernels, measure
 from ptr_fast.cli.main import main
 from ptr_fast.ops.dispatch import has_kernels
-from ptr_fast.verify import CASES, Case
+from ptr_fast.verify import CASES, MODEL_CASES, Case
 
 
 def test_check_passes_and_names_every_op(capsys):
     assert main(["check", "--cases", "1"]) == 0
     report = capsys.readouterr().out
-    assert all(name in report for name in [*CASES, "baseline"])
+    assert all(name in report for name in [*CASES, *MODEL_CASES, "baseline"])
 
 
 def test_check_fails_on_a_wrong_kernel(monkeypatch, capsys):
@@ -58,6 +58,8 @@ def test_bench_knows_every_op_and_its_shape(capsys):
         assert re.search(rf"{op} .*% (division|exp|memory)", capsys.readouterr().out)
     assert main(["bench", "--op", "beam_step", "--shape", "3,3"]) == 2
     assert "the shape of beam_step is B,K,S" in capsys.readouterr().err
+    for option, cause in (("--op=topk", "choose from additive_scores"), ("--device=meta", "cannot be used")):
+        assert main(["bench", option]) == 2 and cause in capsys.readouterr().err
 
 
 def test_contenders_that_disagree_are_not_timed():

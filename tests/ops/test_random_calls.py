@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ptr_fast.ops import dispatch
-from ptr_fast.verify import CASES, Case, worst_error
+from ptr_fast.verify import CASES, MODEL_CASES, Case, worst_error
 from tests.ops import soak
 
 SEEDS = int(os.environ.get("PTR_FAST_CASES", "120"))
@@ -18,6 +18,14 @@ def test_random_calls(op, dtype, device, threads):
     for seed in range(SEEDS if dtype == torch.float32 else SEEDS // 4):
         threads(3 if seed % 8 == 0 else 1)
         share, where = worst_error(CASES[op](seed, dtype), device)
+        assert share <= 1, f"case {seed}: {where}"
+
+
+@pytest.mark.parametrize("kernel", MODEL_CASES)
+def test_random_calls_of_the_models_kernels(kernel, threads):
+    for seed in range(SEEDS // 4):
+        threads(1 + seed % 3)
+        share, where = worst_error(MODEL_CASES[kernel](seed, torch.float32))
         assert share <= 1, f"case {seed}: {where}"
 
 
