@@ -14,6 +14,7 @@ from ptr_fast.bench import OURS, Comparison, Measurement, measure, tables
 
 Compare = Callable[..., Measurement]
 _tables: dict[tuple[Any, str], list[Measurement]] = defaultdict(list)  # by module and name
+_written: dict[tuple[Any, str], str] = {}  # tables of other kinds
 _incomplete: set[str] = set()  # modules with a case that failed or was skipped
 
 
@@ -56,10 +57,18 @@ def compare(benchmark: Any, request: pytest.FixtureRequest) -> Iterator[Compare]
     yield run
 
 
+@pytest.fixture
+def publish(request: pytest.FixtureRequest) -> Callable[[str, str], None]:
+    """publish(name, table) files a whole Markdown table."""
+    return lambda name, table: _written.update({(request.module, name): table})
+
+
 def pytest_terminal_summary(terminalreporter: Any, exitstatus: int, config: pytest.Config) -> None:
     writing = config.option.write_docs and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-    for (module, name), measurements in _tables.items():
-        table, stem = tables.table(measurements), Path(module.__file__).stem
+    for (module, name), table in (
+        _written | {key: tables.table(rows) for key, rows in _tables.items()}
+    ).items():
+        stem = Path(module.__file__).stem
         terminalreporter.write_line(f"\n{name}\n{table}")
         if writing and stem not in _incomplete:
             report.write_table(name, table, stem.removeprefix("test_"), getattr(module, "PEERS", ()))

@@ -1,11 +1,35 @@
-"""PointerNet's decoding in careful plain PyTorch, on the same weights: keys are projected once, and shared by beams."""
+"""PointerNet in careful plain PyTorch, on the same weights: keys are projected once, and shared by beams."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 import ptr_fast as pf
+
+Scores = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def all_at_once(query: Tensor, keys: Tensor, v: Tensor) -> Tensor:
+    return (query[:, :, None] + keys[:, None]).tanh_() @ v
+
+
+def plain_loss(model: Any, x: Tensor, target: Tensor, scores: Scores) -> Tensor:
+    """Both LSTMs are torch's, each in one call."""
+    (batch, n, _), slots = x.shape, model.encoder.lstm(x)[0]
+    start = slots[None, :, -1].contiguous()
+    if model.end is not None:
+        slots = torch.cat([slots, model.end.expand(batch, 1, -1)], 1)
+        target = functional.pad(target, (0, 1), value=-1).scatter(1, (target >= 0).sum(1, keepdim=True), n)
+    fed = x.take_along_dim(target[:, :-1, None].clamp(0, n - 1), 1)
+    hidden = model.decoder(torch.cat([model.first_input.expand(batch, 1, -1), fed], 1), (start, start))[0]
+    chosen = target[..., None] == torch.arange(slots.shape[1])
+    logits = scores(model.pointer.query(hidden), model.pointer.key(slots), model.pointer.v)
+    logits = logits.masked_fill(chosen.cumsum(1) > chosen, -math.inf)
+    return functional.cross_entropy(logits.flatten(0, 1), target.flatten(), ignore_index=-1)
 
 
 class PlainDecoder:

@@ -1,7 +1,6 @@
 """`ptr_fast.nn`, `fuse` and the compile backend against the unmodified hosts."""
 
 import copy
-import math
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -12,8 +11,10 @@ import torch
 from torch import Tensor, nn
 
 import ptr_fast as pf
+from benchmarks import plain_layers
 from ptr_fast.bench import OURS, Comparison, kernels
 
+PEERS = ("rl4co", "speechbrain", "joeynmt", "torchaudio")
 host = pytest.importorskip
 both_passes = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 Run = Callable[[Any], Tensor]  # takes the model, and returns a tensor that depends on every step
@@ -110,33 +111,13 @@ LONG_LOOP = (16, 100, 400, 512)  # batch, steps, keys, width
 
 def layer_loop(name: str) -> tuple[nn.Module, Run, Run]:
     """No library has these layers, so the host is plain PyTorch on the same weights, with keys projected once."""
-    (queries, encoded, lengths), (batch, _, keys, width) = loop_inputs(*LONG_LOOP), LONG_LOOP
+    (queries, encoded, lengths), (_, _, keys, width) = loop_inputs(*LONG_LOOP), LONG_LOOP
     layer, mask = getattr(pf.nn, name)(width, width, width), torch.arange(keys) < lengths[:, None]
-    keyword = {"CoverageAttention": "coverage", "LocationAwareAttention": "location"}.get(name)
 
-    def ours(layer: Any) -> Tensor:
-        prepared, state, contexts = layer.prepare_keys(encoded.clone(), mask=mask), {}, []
-        for query in queries:
-            context, *_, last = layer(query, prepared, **state)
-            state = {keyword: last} if keyword else {}
-            contexts.append(context)
-        return torch.stack(contexts)
+    def run(way: Callable[..., Tensor]) -> Run:
+        return lambda layer: way(layer, queries, encoded.clone(), mask)
 
-    def plain(layer: Any) -> Tensor:
-        memory, contexts = encoded.clone(), []
-        projected, weights, total = layer.key_projection(memory), *torch.zeros(2, batch, keys)
-        for query in queries:
-            inside = projected + layer.query_projection(query)[:, None]
-            if keyword == "coverage":
-                inside += total[..., None] @ layer.coverage_weight
-            if keyword == "location":
-                inside += layer.location_filters(torch.stack([weights, total], 1)).mT @ layer.location_weight
-            weights = (inside.tanh_() @ layer.v).masked_fill(~mask, -math.inf).softmax(-1)
-            total = total + weights
-            contexts.append((weights[:, None] @ memory)[:, 0])
-        return torch.stack(contexts)
-
-    return layer, ours, plain
+    return layer, run(plain_layers.with_layer), run(plain_layers.in_plain_pytorch)
 
 
 def long_loop(name: str) -> dict[str, Job]:

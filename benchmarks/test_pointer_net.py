@@ -10,6 +10,7 @@ import ptr_fast as pf
 from benchmarks.plain_pointer_net import PlainDecoder
 from ptr_fast.bench import OURS, Comparison, kernels
 
+PEERS = ("rl4co",)
 NO_REWARD = SimpleNamespace(get_reward=lambda *_: None)  # so that rl4co only decodes, as we do
 
 

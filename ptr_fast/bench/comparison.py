@@ -16,7 +16,6 @@ from torch.utils import _pytree as pytree
 from ptr_fast.bench.limits import Work, least_time
 
 OURS = "ptr_fast"
-_SECONDS_A_TURN = 0.01
 
 
 def assert_agree(ours: Any, theirs: Any) -> None:
@@ -61,19 +60,25 @@ def measure(comparison: Comparison, rounds: int = 9, seconds: float = 3.0) -> Me
             comparison.check(ours, peer())
     del ours
     peaks = {name: peak_bytes(call, device) for name, call in contenders.items()}
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    deadline = time.perf_counter() + seconds
+    medians = median_seconds(comparison, rounds, seconds)
+    limit = least_time(comparison.work) if comparison.work and device.type == "cpu" else None
+    return Measurement(comparison.name, comparison.shape, medians, peaks, limit)
+
+
+def median_seconds(
+    comparison: Comparison, rounds: int, seconds: float, turn: float = 0.01
+) -> dict[str, float]:
+    """The timing alone. A call that is quicker than `turn` is repeated for that long."""
+    times: dict[str, list[float]] = {name: [] for name in comparison.contenders}
+    deadline, device = time.perf_counter() + seconds, comparison.device
     for finished in range(rounds):
         if finished >= 3 and time.perf_counter() > deadline:
             break
-        for name, call in contenders.items():
-            # A quick call is timed in a run, after one that refills the caches.
-            first = _time(call, 1, device)
-            repeats = max(1, min(1000, int(_SECONDS_A_TURN / first)))
-            times[name].append(first if first > 5 * _SECONDS_A_TURN else _time(call, repeats, device))
-    medians = {name: statistics.median(turns) for name, turns in times.items()}
-    limit = least_time(comparison.work) if comparison.work and device.type == "cpu" else None
-    return Measurement(comparison.name, comparison.shape, medians, peaks, limit)
+        for name, call in comparison.contenders.items():
+            first = _time(call, 1, device)  # refills the caches
+            repeats = max(1, min(1000, int(turn / first)))
+            times[name].append(first if first > 5 * turn else _time(call, repeats, device))
+    return {name: statistics.median(turns) for name, turns in times.items()}
 
 
 def _time(call: Callable[[], Any], repeats: int, device: torch.device) -> float:
