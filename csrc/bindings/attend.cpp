@@ -21,6 +21,7 @@ enum {
   kKeyPeak
 };
 enum { kMode, kClip, kTemperature, kDropoutP };
+constexpr int kDotAttention = 4;
 enum { kRows, kGroups, kSlots };
 
 py::handle item(const py::tuple& tuple, int index) {
@@ -36,7 +37,9 @@ struct Call {
         step_dims(rows.rank - groups.rank) {
     const Tensor key(item(inputs, kKey)), v(item(inputs, kV));
     const Tensor feature_weight(item(inputs, kFeatureWeight)), value(item(inputs, kValue));
-    p.mode = static_cast<AttendMode>(item(options, kMode).cast<int>());
+    const int mode = item(options, kMode).cast<int>();
+    p.products = mode == kDotAttention;
+    p.mode = p.products ? AttendMode::kAttention : static_cast<AttendMode>(mode);
     p.clip = item(options, kClip).cast<float>();
     p.temperature = item(options, kTemperature).cast<float>();
     p.dropout_p = item(options, kDropoutP).cast<float>();

@@ -21,6 +21,7 @@ struct AttendParams {
   int64_t v_count, feature_weight_count;  // how many heads each of the two has
   float clip;                             // 0 for none
   float temperature, dropout_p;
+  bool products;  // on the CPU only: the scores are v · (q ∘ k), without features
 
   Operand query;           // [rows, hidden]
   Operand key;             // [rows, keys, hidden]

@@ -154,6 +154,7 @@ class Backward {
     block_.sweep(
         2 * p.hidden,
         [&](int part, const Row& row, int r, int64_t begin, int64_t count) {
+          if (row.form == Form::kProduct) return backpropagate<Form::kProduct>(part, row, r, begin, count);
           row.form == Form::kDirect ? backpropagate<Form::kDirect>(part, row, r, begin, count)
                                     : backpropagate<Form::kFactored>(part, row, r, begin, count);
         },

@@ -86,7 +86,7 @@ class Block {
       for_rows([&](Row& row, int) { open_row(row); });
       cut_keys();
       for (int r = 0; schedule_.reuses_keys && !keys_.floats && r < row_count; ++r) {
-        if (rows[r].count > 0 && rows[r].form == Form::kDirect) keys_.convert(converting_threads());
+        if (rows[r].count > 0 && !reads_exponentials(rows[r].form)) keys_.convert(converting_threads());
       }
       body();
     }
@@ -153,7 +153,7 @@ class Block {
   };
 
   KeyFinder key_finder(int part, const Row& row, int64_t begin, int64_t count) const {
-    const bool direct = row.form == Form::kDirect;
+    const bool direct = !reads_exponentials(row.form);
     const float* table = !direct ? key_exp_ : p.features.data ? nullptr : keys_.floats;
     return {*this, row, part, begin, count, row.key + begin, table, direct ? keys_.stride : key_exp_stride_};
   }
@@ -236,7 +236,7 @@ class Block {
     // The padding of the scores goes through tanh and is then overwritten; this keeps it defined.
     store(row.scores + padded(row.count) - kLanes, Vec{});
     read_row(row.query, p.query, row.offset(p.query), p.query.unit_stride, p.hidden);
-    row.form = Form::kDirect;
+    row.form = p.products ? Form::kProduct : Form::kDirect;
     if (!schedule_.factored) return;
     if (schedule_.backward && cancels_first_key(row)) return;
     const bool all_keys = !p.candidates.data && row.count == p.keys;

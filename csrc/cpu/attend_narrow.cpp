@@ -78,7 +78,8 @@ bool is_narrow(const AttendParams& p, bool backward) {
   // With candidates, a copy of all keys could outgrow the work.
   const bool wide_allowed = !p.candidates.data && !p.features.data;
   const int64_t most_units = wide_allowed ? 4096 : NarrowTile::kMostUnits;
-  const bool options = !p.bias.data && !p.seed.data && !p.taken_at.data && !p.grad_features.data;
+  const bool options =
+      !p.products && !p.bias.data && !p.seed.data && !p.taken_at.data && !p.grad_features.data;
   const bool sizes = smaller(p.grid.rows, narrow_bundle(p).count * p.group_rows) >= kRows / 2 && p.keys > 0 &&
                      within(p.slots, NarrowTile::kMostSlots) && within(p.hidden, most_units) &&
                      p.feature_count <= NarrowTile::kMostUnits &&

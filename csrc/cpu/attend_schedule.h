@@ -9,7 +9,7 @@ namespace ptr_fast::cpu::PTR_FAST_ISA {
 
 inline bool has_reused_keys(const AttendParams& p) { return p.group_rows * p.slots >= 2 * p.keys; }
 inline bool can_factor(const AttendParams& p) {
-  return !p.features.data && (p.key_exp.data || has_reused_keys(p));
+  return !p.features.data && !p.products && (p.key_exp.data || has_reused_keys(p));
 }
 
 // Either each of `row_parts` threads takes a run of rows, or all rows are taken in turn with the keys of each
@@ -26,7 +26,7 @@ class Schedule {
     const int64_t rows = p.grid.rows, groups = rows / p.group_rows;
     reuses_keys = has_reused_keys(p), factored = can_factor(p);
 
-    const int64_t per_vector = ((factored ? 2 : 8) + p.feature_count) * (backward ? 2 : 1);
+    const int64_t per_vector = ((factored || p.products ? 2 : 8) + p.feature_count) * (backward ? 2 : 1);
     const int64_t per_slot = (padded(p.hidden) * per_vector + padded(p.value_size)) / kLanes + 4;
     row_parts = parts_for(rows, p.slots * per_slot + 200, threads);
     // Threads that share a group each sum their own key gradient, which is too much memory for long keys.

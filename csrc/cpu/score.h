@@ -17,7 +17,10 @@ enum class Form {
   kDirect,    // tanh(q + k) on the values themselves; serves every input
   kFactored,  // on the exponentials, one division per unit
   kPaired,    // the same, with two units sharing a division
+  kProduct,   // not additive at all: q · k, for attention with the tanh outside
 };
+
+constexpr bool reads_exponentials(Form form) { return form == Form::kFactored || form == Form::kPaired; }
 
 constexpr float kLargestFactor = 40;  // e^{2·40} and its inverse are normal floats
 
@@ -98,10 +101,13 @@ PTR_FAST_INLINE Quad score_keys(const float* query, const FourRows& keys, const 
     const Vec q = load(query + h), weight = load(v + h);
     for (int k = 0; k < kKeysAtOnce; ++k) {
       const Vec key = lanes.load(keys[k] + h);
-      sums[k] += kForm == Form::kDirect ? weight * tanh(q + key) : quotient(weight, q * key + 1.0f);
+      if constexpr (kForm == Form::kProduct)
+        sums[k] += (weight * q) * key;
+      else
+        sums[k] += kForm == Form::kDirect ? weight * tanh(q + key) : quotient(weight, q * key + 1.0f);
     }
   });
-  return kForm == Form::kDirect ? sums_of(sums) : weights.sum - 2.0f * sums_of(sums);
+  return reads_exponentials(kForm) ? weights.sum - 2.0f * sums_of(sums) : sums_of(sums);
 }
 
 // Adds the gradients of Σ_k grad[k] · score[k]. grad_query and grad_v are padded; grad_query still lacks its
@@ -117,7 +123,9 @@ PTR_FAST_INLINE void backpropagate_keys(const float* query, const FourRows& keys
     Vec to_query = load(grad_query + h), to_v = load(grad_v + h), t[kKeysAtOnce], slopes[kKeysAtOnce];
     for (int k = 0; k < kKeysAtOnce; ++k) {
       const Vec key = lanes.load(keys[k] + h);
-      if constexpr (kExactSlope) {
+      if constexpr (kForm == Form::kProduct) {
+        t[k] = q * key, slopes[k] = key;
+      } else if constexpr (kExactSlope) {
         const TanhAndSlope both = tanh_and_slope_given(exp_of_twice(q + key));
         t[k] = both.tanh, slopes[k] = both.slope;
       } else {
@@ -125,11 +133,13 @@ PTR_FAST_INLINE void backpropagate_keys(const float* query, const FourRows& keys
       }
     }
     for (int k = 0; k < kKeysAtOnce; ++k) {
-      const Vec gt = g[k] * t[k], slope = kExactSlope ? g[k] * slopes[k] : g[k] - gt * t[k];
+      constexpr bool kProduct = kForm == Form::kProduct;
+      const Vec gt = g[k] * t[k], slope = kExactSlope || kProduct ? g[k] * slopes[k] : g[k] - gt * t[k];
       to_v += gt;
       to_query += slope;
       const auto add = [&](auto access) PTR_FAST_LAMBDA {
-        access.store(grad_keys[k] + h, access.load(grad_keys[k] + h) + slope * weight);
+        access.store(grad_keys[k] + h,
+                     access.load(grad_keys[k] + h) + (kProduct ? g[k] * q : slope) * weight);
       };
       grad_keys_padded ? add(WholeVector{}) : add(lanes);
     }
@@ -174,6 +184,9 @@ PTR_FAST_INLINE void score_run(Form form, float* scores, const float* query, con
   } else if (form == Form::kFactored) {
     run([&](const FourRows& keys)
             PTR_FAST_LAMBDA { return score_keys<Form::kFactored>(query, keys, weights); });
+  } else if (form == Form::kProduct) {
+    run([&](const FourRows& keys)
+            PTR_FAST_LAMBDA { return score_keys<Form::kProduct>(query, keys, weights); });
   } else {
     run([&](const FourRows& keys)
             PTR_FAST_LAMBDA { return score_keys<Form::kDirect>(query, keys, weights); });

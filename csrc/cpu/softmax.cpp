@@ -14,16 +14,22 @@ int rows_at_a_time(int64_t slots) {
 template <bool kLog>
 void softmax_rows(const SoftmaxParams& p, Range rows) {
   const int64_t slots = p.slots, width = padded(slots);
-  const int block = rows_at_a_time(slots);
+  const int last = larger(p.grid.rank - 1, 0);
+  const bool transposed = p.grid.rank > 0 && is_transposed(p.x.grid_stride[last], p.x.slot_stride);
+  const int block = transposed ? smaller<int64_t>(kLanes, rows.end - rows.begin) : rows_at_a_time(slots);
   Buffer<float> all_logits(block * width), all_terms(kLog ? 0 : block * width);
+  const Operand table{all_logits, DType::kFloat32, {}, 1, 0};
   RowCursor cursor(p.grid, rows.begin);
   for (int64_t first = rows.begin; first < rows.end; first += block) {
     const int count = static_cast<int>(smaller<int64_t>(block, rows.end - first));
     float shift[kLanes], sum[kLanes] = {};
     int64_t out_offset[kLanes];
+    const bool together = transposed && cursor.at().along[last] + count <= p.grid.size[last];
+    if (together) read_table(all_logits, width, p.x, cursor.offset(p.x), count, 1, slots, p.x.slot_stride);
     for (int r = 0; r < count; ++r, cursor.advance()) {
-      shift[r] = shift_for(
-          read_masked(all_logits + r * width, p.x, cursor.offset(p.x), p.mask, cursor.offset(p.mask), slots));
+      shift[r] = shift_for(read_masked(all_logits + r * width, together ? table : p.x,
+                                       together ? r * width : cursor.offset(p.x), p.mask,
+                                       cursor.offset(p.mask), slots));
       out_offset[r] = cursor.offset(p.out);
     }
     for (int r = 0; r < count; ++r) {

@@ -49,11 +49,15 @@ class LSTM(nn.LSTM):
         return x, (torch.cat(hiddens), torch.cat(memories))
 
     def _torch_is_faster(self, x: Tensor, lengths: Tensor | None) -> bool:
-        """The kernel's threads share out rows. A few rows of a wide layer are better served by sharing weights."""
+        """The kernel packs the weights first, and its threads share out rows. Wide layers are better served by
+        sharing weights, unless they have many rows or would need packed sequences.
+        """
         if not x.is_cpu:
             return True
-        wide = self.hidden_size > 384 and lengths is None and x.dtype == torch.float32
-        return wide and len(x) * (1 + self.bidirectional) < 4 * torch.get_num_threads()
+        if lengths is not None or x.dtype != torch.float32 or torch.compiler.is_compiling():
+            return False
+        rows, size, threads = len(x) * (1 + self.bidirectional), self.hidden_size, torch.get_num_threads()
+        return size > 768 or (size > 384 and rows < 4 * threads) or (size > 192 and rows < threads)
 
     def _run_in_torch(
         self, x: Tensor, state: tuple[Tensor, Tensor] | None, lengths: Tensor | None

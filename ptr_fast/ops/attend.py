@@ -9,6 +9,7 @@ from ptr_fast.ops import attend_op, checks, dispatch
 from ptr_fast.ops.attend_spec import (
     ATTENTION,
     CROSS_ENTROPY,
+    DOT_ATTENTION,
     LOG_PROBS,
     SCORES,
     Inputs,
@@ -90,6 +91,17 @@ def additive_attention(
         raise ValueError(f"dropout_p is {dropout_p}, but must be from 0 to 1")
     options = _options(ATTENTION, clip, temperature, float(dropout_p), bool(need_weights))
     return _attend(options, query, key, v, features, feature_weight, bias, value, candidates, mask)
+
+
+def tanh_dot_attention(
+    query: Tensor, key: Keys, value: Keys, mask: Tensor | None, dropout_p: float, need_weights: bool
+) -> tuple[Tensor, Tensor | None]:
+    """`additive_attention` with tanh(query · key) for logits. For CPU tensors only."""
+    options, ones = (
+        Options(DOT_ATTENTION, 1.0, 1.0, float(dropout_p), need_weights),
+        query.new_ones(key.shape[-1]),
+    )
+    return _attend(options, query, key, ones, None, None, None, value, None, mask)
 
 
 def pointer_cross_entropy(

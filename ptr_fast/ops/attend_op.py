@@ -10,7 +10,6 @@ from torch import Tensor
 from ptr_fast._extension import native
 from ptr_fast.ops import dispatch, reference
 from ptr_fast.ops.attend_spec import (
-    ATTENTION,
     CROSS_ENTROPY,
     DIFFERENTIABLE,
     LOG_PROBS,
@@ -100,7 +99,7 @@ def _fills_its_gradient(keys: PreparedKeys, plan: Plan) -> bool:
 def _allocate(inputs: Inputs, options: Options, plan: Plan, dtype: torch.dtype, keep_scores: bool) -> Outputs:
     empty, mode = inputs.query.new_empty, options.mode
     scores = (*plan.rows, plan.slots)
-    if mode == ATTENTION and inputs.value is not None:
+    if inputs.value is not None:
         shape = (*plan.rows, inputs.value.shape[-1])
     else:
         shape = plan.rows if mode == CROSS_ENTROPY else scores
@@ -149,13 +148,17 @@ def _kernel_gradients(
     incoming: Sequence[Tensor | None],
     wanted: Sequence[bool],
     sums: Sequence[tuple[int, GradientSums]] = (),
+    key_is_value: bool = False,
 ) -> Gradients:
     """`incoming` is (scores, grad_out, grad_weights). Gradients with `sums` go there instead of to the result."""
-    wanted = list(wanted)
+    wanted, joined = list(wanted), key_is_value and not sums
+    wanted[_VALUE] &= not joined
     for index, _ in sums:
         wanted[index] = False
     results = _allocate_gradients(inputs, plan, wanted)
     targets, started = results.copy(), [False] * DIFFERENTIABLE
+    if joined:
+        targets[_VALUE], started[_VALUE] = targets[_KEY], True
     # Deferring may start a sum, so it comes before anything asks whether that sum has started.
     if (
         sums
@@ -203,6 +206,7 @@ def _backward(
     grad_out: Tensor | None,
     grad_weights: Tensor | None,
     sums: Sequence[tuple[int, GradientSums]] = (),
+    key_is_value: bool = False,
 ) -> Gradients:
     """Autograd sums the results over broadcast dimensions and casts them to their inputs' dtypes."""
     saved = ctx.saved_tensors
@@ -219,7 +223,7 @@ def _backward(
         return _plain_gradients(inputs, options, ctx.plan, scores, (grad_out, grad_weights), wanted)
     incoming = (scores, dispatch.with_memory(grad_out), dispatch.with_memory(grad_weights))
     if not dispatch.is_traced(grad):
-        return _kernel_gradients(inputs, options, ctx.plan, incoming, wanted, sums)
+        return _kernel_gradients(inputs, options, ctx.plan, incoming, wanted, sums, key_is_value)
     found = iter(_registered_backward(*inputs, *options, *incoming, wanted))
     return [next(found) if want else None for want in wanted]
 
@@ -252,6 +256,7 @@ class Attend(torch.autograd.Function):
         inputs, options, plan, dtype, ctx.sums, recipe, ctx.divisor = arguments[-1]
         outputs = _forward(inputs, options, plan, dtype, _keeps_scores(options, plan))
         _save(ctx, inputs, options, plan, outputs[2], recipe)
+        ctx.key_is_value = inputs.key is inputs.value
         return _reduced(
             outputs, ctx.divisor
         )  # here, because two more nodes would cost more than a small kernel
@@ -260,7 +265,9 @@ class Attend(torch.autograd.Function):
     def backward(ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None) -> tuple[Tensor | None, ...]:
         if ctx.divisor is not None and grad_out is not None:
             grad_out = (grad_out / ctx.divisor).expand(ctx.plan.rows)
-        return *_backward(ctx, grad_out, grad_weights, ctx.sums), *[None] * (len(ctx.sums) + 1)
+        return *_backward(ctx, grad_out, grad_weights, ctx.sums, ctx.key_is_value), *[None] * (
+            len(ctx.sums) + 1
+        )
 
 
 _apply = dispatch.direct_apply(Attend)

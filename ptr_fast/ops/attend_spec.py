@@ -13,6 +13,7 @@ from torch import Tensor
 from ptr_fast.ops import checks
 
 SCORES, LOG_PROBS, ATTENTION, CROSS_ENTROPY = range(4)
+DOT_ATTENTION = 4  # with v · (query * key) for scores; it has a kernel on the CPU only
 DIFFERENTIABLE = 7  # the first fields of Inputs
 
 Shape = tuple[int, ...]

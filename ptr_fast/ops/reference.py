@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ptr_fast.ops.attend_spec import ATTENTION, LOG_PROBS, SCORES, Inputs, Options, Plan
+from ptr_fast.ops.attend_spec import ATTENTION, DOT_ATTENTION, LOG_PROBS, SCORES, Inputs, Options, Plan
 
 
 def masked_softmax(x: Tensor, mask: Tensor | None = None, dim: int = -1, log: bool = False) -> Tensor:
@@ -83,13 +83,13 @@ def attend(
         return out.squeeze(len(plan.rows)), None if weights is None else weights.squeeze(-2)
 
     keep = _kept(inputs, plan)
-    scores = _scores(inputs, plan, keep)
+    scores = _products(inputs, keep) if options.mode == DOT_ATTENTION else _scores(inputs, plan, keep)
     if options.mode == SCORES:
         return _where(keep, scores, -math.inf), None
     logits = (options.clip * scores.tanh() if options.clip else scores) / options.temperature
     if inputs.bias is not None:
         logits = logits + inputs.bias
-    if options.mode == ATTENTION:
+    if options.mode in (ATTENTION, DOT_ATTENTION):
         assert inputs.value is not None
         weights = masked_softmax(logits, keep)
         if survivors is not None:
@@ -115,6 +115,11 @@ def _scores(inputs: Inputs, plan: Plan, keep: Tensor | None) -> Tensor:
         inside = inside + _where(keep, inputs.features, 0) @ weight
     v = inputs.v if inputs.v.ndim == 1 else inputs.v[:, None, None]
     return (_where(keep, inside, 0).tanh() * v).sum(-1).expand(*plan.rows, plan.slots).contiguous()
+
+
+def _products(inputs: Inputs, keep: Tensor | None) -> Tensor:
+    keys = _where(_unsqueeze(keep, -1), inputs.key.unsqueeze(-3), 0)
+    return ((inputs.query * inputs.v).unsqueeze(-2) * keys).sum(-1)
 
 
 def _kept(inputs: Inputs, plan: Plan) -> Tensor | None:

@@ -1,12 +1,13 @@
 """What the layers share: prepared keys, argument checks and the additive parameters."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ptr_fast import ops
-from ptr_fast.ops import checks
+from ptr_fast.ops import checks, dispatch
 from ptr_fast.ops.attend import Keys
 from ptr_fast.ops.summed_gradient import with_summed_gradient
 
@@ -42,6 +43,10 @@ class Layer(nn.Module):
     def _keep(self, keys: Tensor, values: Tensor) -> tuple[Any, Any]:
         raise NotImplementedError
 
+    def _multiplies_unused(self, query: Tensor, one_step: bool) -> bool:
+        """Whether keys that no query keeps go through a matrix product that reaches a result or a gradient."""
+        return torch.is_grad_enabled()
+
     def _open(
         self, query: Tensor, key: Tensor | LayerKeys, value: Tensor | None, mask: Tensor | None
     ) -> tuple[Any, Any, Tensor | None, bool]:
@@ -65,7 +70,9 @@ class Layer(nn.Module):
         if mask is not None:
             self._check_mask(mask, query, key._key if isinstance(key, LayerKeys) else key)
         if not isinstance(key, LayerKeys):
-            used = mask if mask is None or one_step else mask.any(-2)
+            used = None
+            if mask is not None and self._multiplies_unused(query, one_step):
+                used = mask if one_step else mask.any(-2)
             return *self._project(key, value, used), mask, one_step
         if key._mask is not None:
             padding = key._mask if one_step else key._mask.unsqueeze(-2)
@@ -104,8 +111,15 @@ def check_dropout(dropout: float) -> float:
 
 def blanked(rows: Tensor, used: Tensor | None) -> Tensor:
     """A matrix product would turn NaN in an unused row, times a weight or gradient of 0, into NaN."""
+    # Looking costs a fraction of copying, but would make a GPU wait. The norm also overflows where a product could.
+    if used is None or (is_eager_on_cpu(rows) and math.isfinite(torch.linalg.vector_norm(rows.detach()))):
+        return rows
     # A copy, because `where` keeps it for the backward pass, and decoders edit their mask in place.
-    return rows if used is None else torch.where(used.unsqueeze(-1).clone(), rows, 0)
+    return torch.where(used.unsqueeze(-1).clone(), rows, 0)
+
+
+def is_eager_on_cpu(tensor: Tensor) -> bool:
+    return not dispatch.is_traced(tensor) and dispatch.on_cpu(tensor) and dispatch.has_kernels(tensor)
 
 
 class AdditiveLayer(Layer):

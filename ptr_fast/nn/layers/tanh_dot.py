@@ -13,7 +13,13 @@ from ptr_fast.nn.layers.base import (
     blanked,
     check_dropout,
     check_width,
+    is_eager_on_cpu,
+    snapshot,
 )
+from ptr_fast.ops.attend import tanh_dot_attention
+from ptr_fast.ops.prepare_keys import PreparedKeys
+
+_FEW_QUERIES = 8  # for more, torch's matrix products beat the kernel
 
 
 class TanhDotAttention(Layer):
@@ -41,6 +47,9 @@ class TanhDotAttention(Layer):
         """The context [..., T, D] and, if needed, the weights [..., T, S]."""
         keys, values, mask, one_step = self._open(query, key, value, mask)
         check_width("query", query, keys.shape[-1])
+        if not self._multiplies_unused(query, one_step):
+            return tanh_dot_attention(query, keys, values, mask, self.dropout * self.training, need_weights)
+        keys, values = (each.key if isinstance(each, PreparedKeys) else each for each in (keys, values))
         if one_step:
             query, mask = query.unsqueeze(-2), None if mask is None else mask.unsqueeze(-2)
         weights = ops.masked_softmax((query @ keys.mT).tanh(), mask)
@@ -50,10 +59,13 @@ class TanhDotAttention(Layer):
             context, weights = context.squeeze(-2), weights.squeeze(-2)
         return context, weights if need_weights else None
 
+    def _multiplies_unused(self, query: Tensor, one_step: bool) -> bool:
+        return not (is_eager_on_cpu(query) and (one_step or query.shape[-2] <= _FEW_QUERIES))
+
     def _project(self, key: Tensor, value: Tensor | None, used: Tensor | None) -> tuple[Tensor, Tensor]:
         key = blanked(key, used)
         return key, key if value is None else blanked(value, used)
 
     def _keep(self, keys: Tensor, values: Tensor) -> tuple[Any, Any]:
-        kept = keys.clone()
-        return kept, kept if values is keys else values.clone()
+        kept = snapshot(keys)
+        return kept, kept if values is keys else snapshot(values)
