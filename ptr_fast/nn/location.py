@@ -14,11 +14,12 @@ from ptr_fast.ops.recomputed import Recomputed
 _WORTH_RECOMPUTING = 1 << 14  # numbers a step; for fewer, the time matters more than the memory
 
 
-def filtered(filters: Any, history: Tensor) -> Any:
+def filtered(filters: Any, history: Tensor, save_memory: bool = True) -> Any:
     """Runs a Conv1d over history [..., C, S], and gives features [..., S, F] for the ops."""
     features = _convolved(filters, history)
     if not (
-        features.requires_grad
+        save_memory
+        and features.requires_grad
         and not dispatch.is_traced(features)
         and features.numel() >= _WORTH_RECOMPUTING
         and is_plain(filters, nn.Conv1d)

@@ -131,7 +131,8 @@ class LocationAwareAttention(_WithFeatures):
         """
         keys, values, mask, _ = self._open(query, key, value, mask)
         location = self._history("location", location, query, 2, keys.shape[-2])
-        features = filtered(self.location_filters, location)
+        # Unprepared keys are projected and kept at every step, beside which the features are small.
+        features = filtered(self.location_filters, location, save_memory=isinstance(key, LayerKeys))
         context, weights = self._attend(query, keys, values, mask, features, self.location_weight)
         total = location[..., 1, :] + weights
         return context, weights, torch.stack([weights.to(total.dtype), total], -2)
