@@ -47,7 +47,12 @@ demo: build
 	$(BIN)/ptr-fast tsp --random 10000 --plot tour.png
 	$(BIN)/ptr-fast bench --op additive_scores --no-compile
 
-bench: build $(VENV)/hosts
+# After the hosts, as OR-Tools takes fewer versions of protobuf than they do.
+$(VENV)/peers: $(VENV)/hosts
+	PTR_FAST_BUILT_BY_MAKE=1 $(BIN)/pip install -q -c constraints-dev.txt -e '.[tsp-peers]'
+	touch $@
+
+bench: build $(VENV)/hosts $(VENV)/peers
 	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: $(VENV)/installed

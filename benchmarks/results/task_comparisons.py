@@ -1,15 +1,13 @@
-"""Architectures on hulls, and ways of feeding on sorting, at an equal small budget.
-
-python -m benchmarks.task_comparisons
-"""
+"""docs/tasks.md: architectures on hulls, and ways of feeding on sorting, at an equal small budget."""
 
 import statistics
 import tempfile
 from typing import Any
 
-from tabulate import tabulate
+import torch
 
 import ptr_fast as pf
+from benchmarks.results._tables import markdown, publish
 from ptr_fast.tasks import task_named
 
 SEEDS, STEPS, TEST_INSTANCES = (0, 1, 2), 1000, 2000
@@ -33,11 +31,15 @@ def accuracy(name: str, options: dict[str, Any], seed: int) -> float:
         return task.evaluate(pf.load(folder), sizes=[10], count=TEST_INSTANCES, beam=1)[0]["accuracy_percent"]
 
 
-if __name__ == "__main__":
+def main() -> None:
+    torch.set_num_threads(1)
     rows = []
     for name, label, options in RUNS:
         accuracies = [accuracy(name, options, seed) for seed in SEEDS]
-        rows.append([name, label, *accuracies, statistics.mean(accuracies)])
-    print(
-        tabulate(rows, ["Task", "Run", *(f"Seed {seed}" for seed in SEEDS), "Mean"], "pipe", floatfmt=".1f")
-    )
+        rows.append([name, label, *(f"{x:.1f}" for x in [*accuracies, statistics.mean(accuracies)])])
+    headers = ["Task", "Run", *(f"Seed {seed}" for seed in SEEDS), "Mean"]
+    publish("task comparisons", markdown(headers, rows, labels=2), __file__)
+
+
+if __name__ == "__main__":
+    main()
