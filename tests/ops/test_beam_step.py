@@ -34,3 +34,24 @@ def test_nan_shows_unless_its_beam_or_token_is_impossible(dtype, device):
     assert_close(best, best.new_tensor(expected), equal_nan=True)
     assert parent.tolist() == [[0, -1, -1], [1, 0, 1], [0, 1, -1]]
     assert token.tolist() == [[0, -1, -1], [1, 0, 0], [0, 0, -1]]
+
+
+@pytest.mark.parametrize(("beams", "tokens"), [(3, 1), (4, 5), (30, 11), (120, 12), (40, 24), (9, 49)])
+@pytest.mark.parametrize(
+    "odd",
+    [[0.0, -0.0], [-math.inf], [math.inf, -math.inf], [math.nan, math.inf], [3e38, -3e38, -1e9]],
+    ids=str,
+)
+def test_short_rows_with_ties_and_extremes(beams, tokens, odd, device):
+    def draw(*shape):
+        # Each instance has another share of odd values, from none to all.
+        chosen = torch.rand(5, *shape) < torch.tensor([0, 0.03, 0.3, 0.9, 1]).view(5, *[1] * len(shape))
+        return torch.tensor(odd)[torch.randint(len(odd), chosen.shape)].where(
+            chosen, torch.randn(chosen.shape)
+        )
+
+    scores, log_probs = draw(beams).round(), draw(beams, tokens)
+    for width in (1, 7, 100):
+        found = pf.beam_step(scores.to(device), log_probs.to(device), width)
+        expected = reference.beam_step(scores, log_probs, width)
+        assert_close(found, expected, atol=0, rtol=0, equal_nan=True, check_device=False)

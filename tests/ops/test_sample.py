@@ -50,3 +50,17 @@ def test_a_generator_repeats_its_draws(device):
         pf.masked_sample(logits, generator=torch.Generator(device).manual_seed(3)) for _ in range(2)
     )
     assert_close(first, second, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("draw", [0, 1 - 2**-53])
+def test_extreme_draws_in_many_short_rows(draw, transposed, device):
+    logits, mask = torch.rand(7, 83).T if transposed else torch.rand(83, 7), torch.rand(83, 7) < 0.4
+    mask[5], mask[6, 2:4] = False, True
+    logits[~mask] = logits[6, 3] = math.nan
+    uniform = torch.full((83,), draw, dtype=torch.float64)
+    index, log_prob = sample_at(logits.to(device), mask.to(device), uniform.to(device))
+    kept = [row.nonzero().flatten().tolist() or [-1] for row in mask]
+    assert index.tolist() == [slots[-1 if draw and row != 6 else 0] for row, slots in enumerate(kept)]
+    expected = logits.masked_fill(~mask, -math.inf).log_softmax(1)[range(83), index.cpu()]
+    assert_close(log_prob.cpu(), expected.where(mask.any(1), -math.inf), equal_nan=True)
