@@ -119,7 +119,9 @@ def draw(rng: random.Random) -> sweep.Case:
                 * shape[3] ** 2
                 * (1 if given.dtype == torch.float32 else 100)
             )
-            cost += math.prod(shape) * 3000 * (kind == "LocationAwareAttention" and given.dtype != torch.float32)
+            cost += (
+                math.prod(shape) * 3000 * (kind == "LocationAwareAttention" and given.dtype != torch.float32)
+            )
         elif kind == "LSTM":
             shape = sweep.random_shape(rng, (1280, 500, 1280, 1280), 1e9)
             build, cost = partial(lstm, shape, backward), 4 * shape[0] * shape[1] * sum(shape[2:]) * shape[3]
