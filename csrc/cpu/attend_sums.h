@@ -17,7 +17,7 @@ class GroupGradient {
     keys_ = (groups.end - groups.begin) * p.keys, units_ = units, threads_ = threads;
     total_ = floats_at(result, groups.begin * p.keys * units);
     const bool owned = stretch.begin == groups.begin * p.group_rows;
-    if (!owned) owed_to_ = total_, total_ = owed_.reserve(keys_ * units);
+    if (!owned) owed_to_ = total_, owed_keys_ = keys_, total_ = owed_.reserve(keys_ * units);
     if (!owned || !add)
       for_shares([&](int64_t first, int64_t count) { fill(total_ + first * units, count * units, 0); });
     // Long runs of rows go through a second level, as rounding grows with the terms in a sum. So do rows that
@@ -50,7 +50,7 @@ class GroupGradient {
 
   void hand_over(int threads) {
     if (!owed_to_) return;
-    threads_ = threads;
+    threads_ = threads, keys_ = owed_keys_;
     for_shares([&](int64_t first, int64_t count) {
       add_to(owed_to_ + first * units_, owed_ + first * units_, count * units_);
     });
@@ -68,7 +68,7 @@ class GroupGradient {
 
   Buffer<float> owed_, recent_;
   float *sums_ = nullptr, *total_ = nullptr, *owed_to_ = nullptr;
-  int64_t keys_ = 0, units_ = 0, stride_ = 0, rows_between_settling_ = 0, unsettled_rows_ = 0;
+  int64_t keys_ = 0, owed_keys_ = 0, units_ = 0, stride_ = 0, rows_between_settling_ = 0, unsettled_rows_ = 0;
   int threads_ = 1;
 };
 
