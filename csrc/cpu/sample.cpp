@@ -22,6 +22,7 @@ void sample_rows(const SampleParams& p, Range rows) {
 // `draw` with a row in each lane. The rows are short, so float32 holds their running sums well enough.
 void sample_across(const SampleParams& p, Range range) {
   using across::kRows;
+  constexpr float kJustUnderOne = 0x1.fffffep-1f;
   const int64_t end = p.slots * kRows;
   across::Tile tile(p.grid, p.slots);
   Buffer<float> all_logits(end), all_terms(end);
@@ -37,7 +38,7 @@ void sample_across(const SampleParams& p, Range range) {
       Vec sum{}, passed{}, chosen = splat(-kInf);
       for (int64_t i = r; i < end; i += kRows)
         store(terms + i, exp(load(logits + i) - shift)), sum += load(terms + i);
-      const Vec ahead = load(uniforms + r) * sum;
+      const Vec ahead = at_most(load(uniforms + r), splat(kJustUnderOne)) * sum;
       Ints index = Ints{} - 1;
       for (int32_t s = 0; s < p.slots; ++s) {
         const Vec x = load(logits + s * kRows + r), term = load(terms + s * kRows + r);

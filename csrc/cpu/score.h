@@ -107,7 +107,10 @@ PTR_FAST_INLINE Quad score_keys(const float* query, const FourRows& keys, const 
         sums[k] += kForm == Form::kDirect ? weight * tanh(q + key) : quotient(weight, q * key + 1.0f);
     }
   });
-  return reads_exponentials(kForm) ? weights.sum - 2.0f * sums_of(sums) : sums_of(sums);
+  const Quad totals = sums_of(sums);
+  // A product can overflow, and a score of -inf would read as masked.
+  if constexpr (kForm == Form::kProduct) return totals == -kInf ? Quad{} - __FLT_MAX__ : totals;
+  return kForm == Form::kDirect ? totals : weights.sum - 2.0f * totals;
 }
 
 // Adds the gradients of Σ_k grad[k] · score[k]. grad_query and grad_v are padded; grad_query still lacks its

@@ -257,3 +257,27 @@ def test_a_step_keeps_a_few_numbers_for_each_key(name, saved_bytes):
 def test_mistakes_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(LAYERS["heads"](), torch.randn(B, T, Q), torch.randn(B, S, K))
+
+
+@every_layer
+def test_padding_that_overflows_under_autocast(name):
+    layer, (queries, key, mask) = LAYERS[name](), problem(name, beams=12)
+    key = key.masked_fill(~mask[..., None], -1e9).requires_grad_()
+    with torch.autocast("cpu", torch.float16):
+        result = loop(step, name, layer, queries[:1], key, mask[:, None])[0][..., 0]
+    assert all(
+        grad.isfinite().all() for grad in torch.autograd.grad(result.sum(), [key, *layer.parameters()])
+    )
+
+
+@every_layer
+def test_keys_may_change_once_prepared_with_a_mask(name):
+    layer, (queries, key, mask) = LAYERS[name](), problem(name)
+
+    def gradients(spoil):
+        own, leaves = key.clone(), [queries.requires_grad_(), *layer.parameters()]
+        prepared = layer.prepare_keys(own, mask=mask)
+        spoil(own)
+        return torch.autograd.grad(loop(step, name, layer, queries, prepared, None)[0][..., 0].sum(), leaves)
+
+    torch.testing.assert_close(gradients(torch.Tensor.zero_), gradients(lambda _: None))

@@ -53,3 +53,18 @@ def test_second_derivatives():
 
     found = pf.nn.TanhDotAttention()(query, key, mask=mask)[0]
     assert_close(curvature(found), curvature(by_definition(query, key, key, mask)), atol=1e-4, rtol=1e-4)
+
+
+def test_a_kept_product_that_overflows_is_not_masked():
+    key, value = torch.tensor([[[-1e20], [0.0]]]), torch.ones(1, 2, 1, requires_grad=True)
+    pf.nn.TanhDotAttention()(torch.tensor([[1e20]]), key, value)[0].backward(torch.ones(1, 1))
+    assert_close(value.grad.flatten(), torch.tensor([-1.0, 0.0]).softmax(0))
+
+
+@pytest.mark.parametrize("queries", [4, 12])
+def test_masks_may_outnumber_the_inputs_and_change_afterwards(queries):
+    query, key = (torch.randn(1, rows, 8, requires_grad=True) for rows in (queries, 5))
+    mask = (torch.rand(3, queries, 5) < 0.5) | (torch.arange(5) == 0)
+    found, expected = pf.nn.TanhDotAttention()(query, key, mask=mask)[0], by_definition(query, key, key, mask)
+    mask.fill_(True)
+    assert_close(*((out, torch.autograd.grad(out.sum(), (query, key))) for out in (found, expected)))

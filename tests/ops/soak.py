@@ -28,7 +28,7 @@ def fingerprint(device):
 
 def failure(op, seed, device):
     """The periods have no common factor, so that every combination comes up."""
-    dtype, names, threads = DTYPES[seed % 5], dispatch.instruction_sets(), 3 if seed % 11 == 0 else 1
+    dtype, names, threads = DTYPES[seed % 5], dispatch.instruction_sets(), (3, 2, *[1] * 9)[seed % 11]
     name = names[seed % 7 % len(names)]
     torch.set_num_threads(threads)
     with dispatch.instruction_set(name):

@@ -144,7 +144,7 @@ def test_a_bundle_of_keys_that_do_not_lie_end_to_end(layout, keys, device):
     assert_close(run(query, key, v), run(query.double(), key.double(), v.double()), atol=1e-4, rtol=1e-5)
 
 
-@pytest.mark.parametrize("instances", [112, 208])
+@pytest.mark.parametrize("instances", [100, 112, 208])
 @pytest.mark.parametrize("prepare", [pf.prepare_keys, lambda key: key], ids=["prepared", "plain"])
 def test_threads_that_split_a_bundle_sum_its_gradient_over_steps(instances, prepare, threads):
     def run(query, key, v):

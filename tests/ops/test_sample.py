@@ -64,3 +64,11 @@ def test_extreme_draws_in_many_short_rows(draw, transposed, device):
     assert index.tolist() == [slots[-1 if draw and row != 6 else 0] for row, slots in enumerate(kept)]
     expected = logits.masked_fill(~mask, -math.inf).log_softmax(1)[range(83), index.cpu()]
     assert_close(log_prob.cpu(), expected.where(mask.any(1), -math.inf), equal_nan=True)
+
+
+def test_a_draw_near_one_is_not_rounded_up_to_it():
+    logits, uniform = (
+        torch.tensor([0.0, -80.0]).expand(16, 2),
+        torch.full((16,), 1 - 2e-8, dtype=torch.float64),
+    )
+    assert not sample_at(logits, None, uniform)[0].any()

@@ -34,6 +34,8 @@ class Layer(nn.Module):
         if mask is not None:
             checks.check_mask(mask, "key", key[..., 0])
             mask = mask.clone()
+            if torch.is_grad_enabled() and is_eager_on_cpu(key):
+                key = key.clone()  # for the projection's backward pass, as `blanked` may not copy
         keys, values = self._project(key, value, mask)
         return LayerKeys(self, *self._keep(keys, values), mask, key.ndim)
 
@@ -111,11 +113,20 @@ def check_dropout(dropout: float) -> float:
 
 def blanked(rows: Tensor, used: Tensor | None) -> Tensor:
     """A matrix product would turn NaN in an unused row, times a weight or gradient of 0, into NaN."""
-    # Looking costs a fraction of copying, but would make a GPU wait. The norm also overflows where a product could.
-    if used is None or (is_eager_on_cpu(rows) and math.isfinite(torch.linalg.vector_norm(rows.detach()))):
+    if used is None or _are_harmless(rows, used):
         return rows
     # A copy, because `where` keeps it for the backward pass, and decoders edit their mask in place.
     return torch.where(used.unsqueeze(-1).clone(), rows, 0)
+
+
+def _are_harmless(rows: Tensor, used: Tensor) -> bool:
+    """Looking costs a fraction of copying, but would make a GPU wait. The norm overflows where a product could."""
+    return (
+        is_eager_on_cpu(rows)
+        and dispatch.autocast_dtype(rows) is None
+        and checks.fits(used.shape, rows.shape[:-1])
+        and math.isfinite(torch.linalg.vector_norm(rows.detach()))
+    )
 
 
 def is_eager_on_cpu(tensor: Tensor) -> bool:

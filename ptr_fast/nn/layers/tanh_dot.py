@@ -16,6 +16,7 @@ from ptr_fast.nn.layers.base import (
     is_eager_on_cpu,
     snapshot,
 )
+from ptr_fast.ops import checks
 from ptr_fast.ops.attend import tanh_dot_attention
 from ptr_fast.ops.prepare_keys import PreparedKeys
 
@@ -48,6 +49,10 @@ class TanhDotAttention(Layer):
         keys, values, mask, one_step = self._open(query, key, value, mask)
         check_width("query", query, keys.shape[-1])
         if not self._multiplies_unused(query, one_step):
+            if mask is not None and not checks.fits(mask.shape[:-1], query.shape[:-1]):
+                query = query.expand(*torch.broadcast_shapes(query.shape[:-1], mask.shape[:-1]), -1)
+            if mask is not None and not one_step:
+                mask = mask.clone()  # the backward pass reads it, and decoders edit theirs in place
             return tanh_dot_attention(query, keys, values, mask, self.dropout * self.training, need_weights)
         keys, values = (each.key if isinstance(each, PreparedKeys) else each for each in (keys, values))
         if one_step:
