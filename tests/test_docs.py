@@ -95,8 +95,6 @@ def test_links_lead_somewhere():
     "name", [name for page in PAGES for name in re.findall(r"<!-- table: (.+?) -->", text_of(page))]
 )
 def test_a_benchmark_writes_every_marked_table(name):
-    if name == "sweep":
-        pytest.xfail("test_sweep.py writes other tables, which benchmarks.md does not have yet")
     sources = (ROOT / "benchmarks").rglob("*.py")
     assert any(f'"{name}"' in path.read_text(encoding="utf-8") for path in sources)
 
