@@ -27,7 +27,7 @@ test-slow: build
 	$(BIN)/python -m pytest -m slow
 
 test-soak: build
-	$(BIN)/python -m tests.ops.soak $(SOAK)
+	$(BIN)/python tests/ops/soak.py $(SOAK)
 
 # The libraries that `fuse` is tested against. Most pin versions that clash, so they come without their dependencies.
 # torchaudio's binaries need the CUDA build of torch; its models are Python, and it imports without them.

@@ -1,4 +1,4 @@
-"""A long run of random calls against float64: python -m tests.ops.soak [--cases N] [--ops OP...] [--device D]
+"""A long run of random calls against float64: python tests/ops/soak.py [--cases N] [--ops OP...] [--device D]
 
 It can be stopped at any time, and goes on from there unless the kernels, the ops or the judge have changed.
 """
