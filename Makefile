@@ -1,24 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS := constraints-dev.txt
+BUILD := build/release
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python \
 	-Dpybind11_DIR=$$($(BIN)/python -m pybind11 --cmakedir)
 NATIVE_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: test-soak test-integration test-slow demo bench build test lint format
+.PHONY: test-oldest test-soak test-integration test-slow demo bench build test lint format
 
 # Without a GPU driver, development builds leave CUDA out. `make test-cuda-build` compiles it anyway.
 export PTR_FAST_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
 
-$(VENV)/installed: pyproject.toml constraints-dev.txt
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS)
 	$(PYTHON) -m venv $(VENV)
-	PTR_FAST_BUILT_BY_MAKE=1 $(BIN)/pip install -q -c constraints-dev.txt -e '.[dev]'
+	PTR_FAST_BUILT_BY_MAKE=1 $(BIN)/pip install -q -c $(CONSTRAINTS) -e '.[dev]'
 	touch $@
 
 build: $(VENV)/installed
-	$(CONFIGURE) -B build/release -DCMAKE_LIBRARY_OUTPUT_DIRECTORY=$(CURDIR)/ptr_fast
-	cmake --build build/release --target _C
+	$(CONFIGURE) -B $(BUILD) -DCMAKE_LIBRARY_OUTPUT_DIRECTORY=$(CURDIR)/ptr_fast
+	cmake --build $(BUILD) --target _C
 
 test: build
 	$(BIN)/python -m pytest -m "not slow and not integration"
@@ -28,6 +30,14 @@ test-slow: build
 
 test-soak: build
 	$(BIN)/python tests/ops/soak.py $(SOAK)
+
+# The quick tests with every lower bound of pyproject.toml made exact.
+OLDEST_PYTHON ?= python3.10
+OLDEST_VENV ?= build/oldest-venv
+test-oldest:
+	mkdir -p build
+	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > build/oldest.txt
+	$(MAKE) test PYTHON=$(OLDEST_PYTHON) VENV=$(OLDEST_VENV) CONSTRAINTS=build/oldest.txt BUILD=build/oldest
 
 # The libraries that `fuse` is tested against. Most pin versions that clash, so they come without their dependencies.
 # torchaudio's binaries need the CUDA build of torch; its models are Python, and it imports without them.

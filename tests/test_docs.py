@@ -3,6 +3,8 @@
 import ast
 import re
 import shlex
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,10 @@ def snippets_in(text):
 
 
 def run_snippets(text, **given):
-    exec("\n".join(snippets_in(text)), {"__name__": "snippet", **given})
+    module = types.ModuleType("snippet")
+    vars(module).update(given)
+    sys.modules["snippet"] = module  # torch.compile may import a function's module
+    exec("\n".join(snippets_in(text)), vars(module))
 
 
 def commands_in(text):

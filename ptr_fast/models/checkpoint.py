@@ -79,13 +79,22 @@ def read_file(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
 
 
+_FILLS = (
+    nn.init.normal_,
+    nn.init.uniform_,
+    nn.init.kaiming_uniform_,
+    torch.Tensor.normal_,
+    torch.Tensor.uniform_,
+)
+
+
 class _WithoutFirstValues(TorchFunctionMode):
     """On the meta device these calls import torch's compiler, which takes as long as importing torch."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (torch.randn, torch.linspace):
             return torch.empty(args[2:] if func is torch.linspace else args, device="meta")
-        if func in (nn.init.normal_, torch.Tensor.normal_, torch.Tensor.mul, torch.Tensor.div):
+        if func in _FILLS or func in (torch.Tensor.mul, torch.Tensor.div):
             return args[0] if args else kwargs["tensor"]
         return func(*args, **(kwargs or {}))
 

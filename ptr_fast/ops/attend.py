@@ -184,7 +184,7 @@ def _attend(
     traced = dispatch.is_traced(query)
     plan = plan_for(given, traced)
     taken_at = None
-    if no_repeat and target is not None and plan.slots and not plan.one_step:
+    if no_repeat and target is not None and plan.slots > 0 and not plan.one_step:
         taken_at = _taken_at(target, candidates, key.shape[-2], plan)
     divisor: attend_op.Divisor = None
     if target is not None and reduction != "none":

@@ -18,6 +18,7 @@ from ptr_fast.ops.attend_spec import (
     Options,
     Plan,
     plan_for,
+    replaced,
 )
 from ptr_fast.ops.prepare_keys import GradientSums, PreparedKeys
 from ptr_fast.ops.recomputed import Recomputed
@@ -56,7 +57,7 @@ def run(
     if options.mode == CROSS_ENTROPY:
         dtype = torch.float32  # summed first, and rounded by the caller
     if options.dropout_p:
-        inputs = inputs._replace(seed=torch.randint(2**62, (), device=query.device))
+        inputs = replaced(inputs, seed=torch.randint(2**62, (), device=query.device))
 
     if traced:
         out, weights, _ = _registered(
@@ -80,8 +81,8 @@ def _reduced(outputs: Sequence[Any], divisor: Divisor) -> tuple[Tensor, Tensor |
 def _reference(
     inputs: Inputs, options: Options, plan: Plan, dtype: torch.dtype, survivors: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
-    floats: Any = [None if t is None else t.to(dtype) for t in inputs[:DIFFERENTIABLE]]
-    out, weights = reference.attend(Inputs(*floats, *inputs[DIFFERENTIABLE:]), options, plan, survivors)
+    cast: Any = [t if t is None or i >= DIFFERENTIABLE else t.to(dtype) for i, t in enumerate(inputs)]
+    out, weights = reference.attend(Inputs(*cast), options, plan, survivors)
     return out.to(dtype), weights.to(dtype) if weights is not None and options.need_weights else None
 
 

@@ -37,7 +37,8 @@ class Inputs(NamedTuple):
     key_peak: Tensor | None = None
 
 
-CHECKED = Inputs._fields[:10]  # the ones that users give
+_NAMES = Inputs._fields
+CHECKED = _NAMES[:10]  # the ones that users give
 
 
 class Options(NamedTuple):
@@ -54,10 +55,13 @@ class Plan(NamedTuple):
     slots: int  # S, or K with candidates
     mixed: str  # what to say of dtypes that differ, unless autocast is on
     gradient_shapes: tuple[Shape, ...]  # as the kernel writes them: broadcast versions of the inputs' shapes
+    one_step: bool  # rows has no T
 
-    @property
-    def one_step(self) -> bool:
-        return len(self.rows) == len(self.groups)
+
+def replaced(inputs: Inputs, **changes: Tensor | None) -> Inputs:
+    """NamedTuple's `_replace`, which torch.compile cannot trace in torch 2.6."""
+    values: Any = [changes.get(name, value) for name, value in zip(_NAMES, inputs, strict=True)]
+    return Inputs(*values)
 
 
 def plan_for(inputs: Sequence[Any], traced: bool) -> Plan:
@@ -127,7 +131,7 @@ def _plan(*descriptions: Description | None) -> Plan:
         scores,
         groups + shapes.get("value", ())[-2:],
     )
-    return Plan(rows, groups, slots, mixed, gradient_shapes)
+    return Plan(rows, groups, slots, mixed, gradient_shapes, one_step)
 
 
 _remembered_plan = lru_cache(maxsize=4096)(_plan)

@@ -103,7 +103,7 @@ def _any_requires_grad(*inputs: Any) -> bool:
     return any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
 
 
-# torch's own is a microsecond quicker, but torch 2.4 lacks it.
+# torch's own is a microsecond quicker, but torch 2.6 lacks it.
 any_requires_grad = getattr(torch._C, "_any_requires_grad", _any_requires_grad)
 
 

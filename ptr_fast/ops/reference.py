@@ -6,7 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ptr_fast.ops.attend_spec import ATTENTION, DOT_ATTENTION, LOG_PROBS, SCORES, Inputs, Options, Plan
+from ptr_fast.ops.attend_spec import (
+    ATTENTION,
+    DOT_ATTENTION,
+    LOG_PROBS,
+    SCORES,
+    Inputs,
+    Options,
+    Plan,
+    replaced,
+)
 
 
 def masked_softmax(x: Tensor, mask: Tensor | None = None, dim: int = -1, log: bool = False) -> Tensor:
@@ -78,7 +87,7 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """The op that `options.mode` names, as (result, attention weights). `survivors` replays a dropout."""
     if plan.one_step:
-        steps = plan._replace(rows=(*plan.rows, 1))
+        steps = Plan((*plan.rows, 1), plan.groups, plan.slots, plan.mixed, plan.gradient_shapes, False)
         out, weights = attend(_with_steps(inputs), options, steps, _unsqueeze(survivors, -2))
         return out.squeeze(len(plan.rows)), None if weights is None else weights.squeeze(-2)
 
@@ -149,7 +158,8 @@ def _per_slot(table: Tensor, candidates: Tensor | None, plan: Plan) -> Tensor:
 
 
 def _with_steps(inputs: Inputs) -> Inputs:
-    return inputs._replace(
+    return replaced(
+        inputs,
         query=inputs.query.unsqueeze(-2),
         features=_unsqueeze(inputs.features, -3),
         bias=_unsqueeze(inputs.bias, -2),

@@ -79,7 +79,7 @@ def loop(one_step, name, layer, queries, key, mask):
     results, state = [], None
     for query in queries:
         result, state = one_step(name, layer, query, key, mask, state)
-        results += result if isinstance(result, list | tuple) else [result]
+        results += result if isinstance(result, (list, tuple)) else [result]
     return results
 
 

@@ -66,6 +66,12 @@ def test_compile_without_graph_breaks(backend, dynamic):
             assert_same(compiled, model, inputs(4, 7, 9))
 
 
+def test_compile_a_float64_step():
+    (query, key), v = (t.detach().double() for t in inputs()), torch.randn(8).double()
+    compiled = torch.compile(pf.pointer_log_probs, fullgraph=True, backend="eager")
+    assert_close(compiled(query[:, 0], key, v), (query[:, :1] + key).tanh().matmul(v).log_softmax(-1))
+
+
 def test_compile_a_model_and_dropout():
     model, x, target = (
         pf.PointerNet(2, 8, encoder="transformer", layers=1, glimpses=1),
