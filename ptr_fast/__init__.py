@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # Importing the package registers the ops with torch, which exported programs rely on. Only the `ptr-fast` command
 # goes without: it imports what it needs after parsing, so that --help and mistakes do not wait for torch.
@@ -26,6 +26,13 @@ if not sys.argv or os.path.basename(sys.argv[0]) != "ptr-fast":
         pointer_log_probs,
         prepare_keys,
     )
+
+if TYPE_CHECKING:
+    from ptr_fast import models as models
+    from ptr_fast import ops as ops
+    from ptr_fast import tasks as tasks
+    from ptr_fast import train as train
+    from ptr_fast import tsp as tsp
 
 __all__ = [
     "BeamResult",
