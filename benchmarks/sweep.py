@@ -48,14 +48,19 @@ def built(case: Case, compiled: bool) -> Iterator[Comparison]:
         torch.set_num_threads(before)
 
 
-def quick_speedup(case: Case) -> float:
+def quick_speedup(case: Case, doubtful: float) -> float:
+    """A glance is noisy, so a gain under `doubtful` gets a longer look."""
     with built(case, compiled=False) as comparison:
-        seconds = median_seconds(comparison, rounds=3, seconds=0, turn=0.001)
-    return min(taken for name, taken in seconds.items() if name != OURS) / seconds[OURS]
+        for rounds, turn in ((2, 0.0005), (7, 0.003)):
+            seconds = median_seconds(comparison, rounds, seconds=0.4, turn=turn)
+            gain = min(taken for name, taken in seconds.items() if name != OURS) / seconds[OURS]
+            if gain >= doubtful:
+                break
+    return gain
 
 
-def worst_first(cases: Sequence[Case]) -> list[tuple[float, Case]]:
-    return sorted(((quick_speedup(case), case) for case in cases), key=lambda timed: timed[0])
+def worst_first(cases: Sequence[Case], doubtful: float = 2.5) -> list[tuple[float, Case]]:
+    return sorted(((quick_speedup(case, doubtful), case) for case in cases), key=lambda timed: timed[0])
 
 
 def summary(groups: dict[str, list[float]]) -> str:

@@ -148,7 +148,7 @@ def draw(rng: random.Random) -> sweep.Case:
 
 @pytest.fixture(scope="module")
 def timed() -> list[tuple[float, sweep.Case]]:
-    return sweep.worst_first(sweep.drawn(270, draw))
+    return sweep.worst_first(sweep.drawn(270, draw), doubtful=1.1)
 
 
 def test_each_kind(publish: Any, timed: Any) -> None:
