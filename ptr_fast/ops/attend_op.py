@@ -65,7 +65,7 @@ def run(
         )
         return _reduced((out, weights if options.need_weights else None), divisor)
     if not (torch.is_grad_enabled() and dispatch.any_requires_grad(*inputs)):
-        return _reduced(_forward(inputs, options, plan, dtype, False), divisor)
+        return _kernel_reduced(_forward(inputs, options, plan, dtype, False), divisor)
     links, sums = [], []
     for index, given in ((_KEY, key), (_VALUE, value)):
         if type(given) is PreparedKeys and given._sums is not None and _fills_its_gradient(given, plan):
@@ -76,6 +76,14 @@ def run(
 
 def _reduced(outputs: Sequence[Any], divisor: Divisor) -> tuple[Tensor, Tensor | None]:
     return outputs[0] if divisor is None else outputs[0].sum() / divisor, outputs[1]
+
+
+def _kernel_reduced(outputs: Outputs, divisor: Divisor) -> tuple[Tensor, Tensor | None]:
+    """The same for the kernel's own results. torch's sum and division would cost more than a small kernel."""
+    out = outputs[0]
+    if type(divisor) is int and out.is_cpu:
+        return out.new_tensor(out.numpy().sum(dtype="float64") / divisor), None
+    return _reduced(outputs, divisor)
 
 
 def _reference(
@@ -258,9 +266,8 @@ class Attend(torch.autograd.Function):
         outputs = _forward(inputs, options, plan, dtype, _keeps_scores(options, plan))
         _save(ctx, inputs, options, plan, outputs[2], recipe)
         ctx.key_is_value = inputs.key is inputs.value
-        return _reduced(
-            outputs, ctx.divisor
-        )  # here, because two more nodes would cost more than a small kernel
+        # Here, because two more nodes in the graph would cost more than a small kernel.
+        return _kernel_reduced(outputs, ctx.divisor)
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None) -> tuple[Tensor | None, ...]:
