@@ -23,11 +23,18 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-bitwise-instead-of-logical>")
 
 find_package(Threads REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
+include(CheckLibraryExists)
+check_library_exists(gomp GOMP_parallel "" HAS_LIBGOMP)
 
 # The CPU kernels: one set of sources, compiled for each instruction set into its own namespace.
 add_library(cpu_kernels STATIC csrc/cpu/runtime.cpp csrc/cpu/dispatch.cpp)
-target_link_libraries(cpu_kernels PUBLIC Threads::Threads $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+target_link_libraries(cpu_kernels PUBLIC Threads::Threads)
+if(HAS_LIBGOMP)
+  target_compile_definitions(cpu_kernels PRIVATE PTR_FAST_LIBGOMP)
+  target_link_libraries(cpu_kernels PUBLIC gomp)
+else()
+  message(WARNING "libgomp was not found, so the CPU kernels will use one thread.")
+endif()
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 list(FILTER kernel_sources EXCLUDE REGEX "/(runtime|dispatch)\\.cpp$")
 

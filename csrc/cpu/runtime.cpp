@@ -18,8 +18,32 @@
 #include <xmmintrin.h>
 #endif
 
+#ifdef PTR_FAST_LIBGOMP
+// What GCC makes of `#pragma omp parallel`. Clang would call its own runtime instead of torch's, and the two
+// pools of threads would spin against each other.
+extern "C" {
+void GOMP_parallel(void (*body)(void*), void* context, unsigned threads, unsigned flags);
+int omp_get_thread_num();
+int omp_get_num_threads();
+}
+#endif
+
 namespace ptr_fast::cpu {
 namespace {
+
+// Calls body(part) for each part. The threads take them in turn.
+template <class Body>
+void deal_parts(int parts, [[maybe_unused]] int threads, Body body) {
+#ifdef PTR_FAST_LIBGOMP
+  auto share = [&] {
+    for (int part = omp_get_thread_num(); part < parts; part += omp_get_num_threads()) body(part);
+  };
+  // The whole team, even for fewer parts: libgomp ends and restarts threads when the size changes.
+  GOMP_parallel([](void* context) { (*static_cast<decltype(share)*>(context))(); }, &share, threads, 0);
+#else
+  for (int part = 0; part < parts; ++part) body(part);
+#endif
+}
 
 // Denormals are up to a hundred times slower on some processors. The caller gets its own setting back.
 class FlushDenormals {
@@ -93,7 +117,7 @@ void check_interruption() {
   }
 }
 
-void run_parts(int parts, [[maybe_unused]] int threads, void (*body)(const void*, int), const void* context) {
+void run_parts(int parts, int threads, void (*body)(const void*, int), const void* context) {
   if (parts <= 1 || in_forked_child) {
     FlushDenormals flush;
     for (int part = 0; part < parts; ++part) body(context, part);
@@ -103,9 +127,7 @@ void run_parts(int parts, [[maybe_unused]] int threads, void (*body)(const void*
   // Calls nest, and a thread that OpenMP starts now would inherit the flushing and keep it for torch.
   const FlushDenormals not_inherited(false);
   Interruptible* const call = current_call;
-  // The whole team, even for fewer parts: libgomp ends and restarts threads when the size changes.
-#pragma omp parallel for num_threads(threads) schedule(static, 1)
-  for (int part = 0; part < parts; ++part) {
+  deal_parts(parts, threads, [&](int part) {
     FlushDenormals flush;
     Interruptible* const before = std::exchange(current_call, call);
     try {
@@ -115,7 +137,7 @@ void run_parts(int parts, [[maybe_unused]] int threads, void (*body)(const void*
       errors[part] = std::current_exception();
     }
     current_call = before;
-  }
+  });
   for (const auto& error : errors) {
     if (error) std::rethrow_exception(error);
   }

@@ -76,7 +76,7 @@ class TopK {
       const float *row = log_probs(beam, 0, tokens), score = scores[beam];
       for_vectors(0, tokens, [&](int64_t i, auto lanes) PTR_FAST_LAMBDA {
         const Vec x = lanes.load(row + i);
-        store(sums + beam * tokens + i, (x == -kInf) | (splat(score) == -kInf) ? splat(-kInf) : score + x);
+        store(sums + beam * tokens + i, ((x == -kInf) | (splat(score) == -kInf)) ? splat(-kInf) : score + x);
       });
     }
     store(sums + total, splat(-kInf));
