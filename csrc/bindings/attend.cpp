@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "bindings/launch.h"
 
 namespace ptr_fast::bindings {
@@ -113,6 +115,28 @@ void attend_backward(const py::tuple& inputs, const py::tuple& options, const py
   site.launch(&cpu::Kernels::attend_backward, cuda::attend_backward, p);
 }
 
+// On the CPU: writes the sum or the mean of contiguous float32 losses, and returns what it divided by.
+int64_t reduce_losses(py::handle losses, py::handle targets, bool mean, py::handle out) {
+  const Tensor target(targets);
+  const Layout lay(target.shape);
+  const Operand slots = lay(target, 0);
+  const float* loss = data_of<float>(losses);
+  double sum = 0;
+  int64_t counted = 0;
+  const int last = std::max(lay.grid.rank - 1, 0);
+  const int64_t run = lay.grid.rank ? lay.grid.size[last] : 1;
+  for (int64_t row = 0; row < lay.grid.rows; row += run) {
+    const int64_t first = offset_of(slots, lay.grid, coordinates_of(lay.grid, row));
+    for (int64_t i = 0; i < run; ++i) {
+      sum += loss[row + i];
+      counted += mean && index_at(slots, first + i * slots.grid_stride[last]) >= 0;
+    }
+  }
+  counted = std::max<int64_t>(counted, 1);
+  *data_of<float>(out) = static_cast<float>(sum / static_cast<double>(counted));
+  return counted;
+}
+
 void prepare_keys(py::handle keys, py::handle key_exp, py::handle key_peak, py::handle where) {
   const Site site(where);
   const Tensor key(keys);
@@ -127,6 +151,7 @@ void prepare_keys(py::handle keys, py::handle key_exp, py::handle key_peak, py::
 void bind_attend(py::module_& module) {
   module.def("attend", attend);
   module.def("attend_backward", attend_backward);
+  module.def("reduce_losses", reduce_losses);
   module.def("prepare_keys", prepare_keys);
 }
 

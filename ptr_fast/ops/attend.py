@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -136,13 +135,6 @@ def pointer_cross_entropy(
     return loss if loss.dtype == dtype else loss.to(dtype)
 
 
-def _counted(target: Tensor, has_values: bool) -> Tensor | int:
-    """The targets that are not ignored, and at least 1. NumPy counts them in a quarter of torch's fixed cost."""
-    if has_values and target.is_cpu:
-        return max(int(np.count_nonzero(target.numpy() >= 0)), 1)
-    return torch.count_nonzero(target >= 0).clamp_min(1)
-
-
 def first_steps(chosen: Tensor, keys: int) -> Tensor:
     """For chosen [..., T], the first step at which each key was chosen, [..., keys]; T for the others."""
     steps = chosen.shape[-1]
@@ -194,8 +186,5 @@ def _attend(
     taken_at = None
     if no_repeat and target is not None and plan.slots > 0 and not plan.one_step:
         taken_at = _taken_at(target, candidates, key.shape[-2], plan)
-    divisor: attend_op.Divisor = None
-    if target is not None and reduction != "none":
-        divisor = 1 if reduction == "sum" else _counted(target, not traced and dispatch.has_kernels(query))
     inputs = Inputs(*given, taken_at, None, exp, peak)  # type: ignore[call-arg]
-    return attend_op.run(inputs, options, plan, traced, key, value, recipe, divisor)
+    return attend_op.run(inputs, options, plan, traced, key, value, recipe, reduction)

@@ -28,7 +28,7 @@ Outputs = tuple[
     Tensor, Tensor | None, Tensor | None
 ]  # the result, attention weights, scores kept for backward
 Gradients = list[Tensor | None]
-Divisor = Tensor | int | None  # if present, the result is summed and divided by it
+Reduced = tuple[Tensor, Tensor | None, Tensor | int | None]  # the result, weights, what a sum was divided by
 _KEY, _VALUE, _INPUTS = Inputs._fields.index("key"), Inputs._fields.index("value"), len(Inputs._fields)
 _LARGE_VALUES = 1 << 19
 
@@ -41,7 +41,7 @@ def run(
     key: object,
     value: object,
     recipe: Recomputed | None,
-    divisor: Divisor,
+    reduction: str,
 ) -> tuple[Tensor, Tensor | None]:
     """Returns (result, attention weights). `key` and `value` are as the caller gave them, perhaps prepared."""
     query = inputs.query
@@ -53,7 +53,7 @@ def run(
     elif options.mode in (LOG_PROBS, CROSS_ENTROPY):
         dtype = torch.float32
     if not dispatch.has_kernels(query):
-        return _reduced(_reference(inputs, options, plan, dtype), divisor)
+        return _reduced(_reference(inputs, options, plan, dtype), inputs, reduction)[:2]
     if options.mode == CROSS_ENTROPY:
         dtype = torch.float32  # summed first, and rounded by the caller
     if options.dropout_p:
@@ -63,27 +63,26 @@ def run(
         out, weights, _ = _registered(
             *inputs, *options, dtype, torch.is_grad_enabled() and _keeps_scores(options, plan)
         )
-        return _reduced((out, weights if options.need_weights else None), divisor)
+        return _reduced((out, weights if options.need_weights else None), inputs, reduction)[:2]
     if not (torch.is_grad_enabled() and dispatch.any_requires_grad(*inputs)):
-        return _kernel_reduced(_forward(inputs, options, plan, dtype, False), divisor)
+        return _reduced(_forward(inputs, options, plan, dtype, False), inputs, reduction, True)[:2]
     links, sums = [], []
     for index, given in ((_KEY, key), (_VALUE, value)):
         if type(given) is PreparedKeys and given._sums is not None and _fills_its_gradient(given, plan):
             links.append(given._link)
             sums.append((index, given._sums))
-    return _apply(*inputs[:DIFFERENTIABLE], *links, (inputs, options, plan, dtype, sums, recipe, divisor))
+    return _apply(*inputs[:DIFFERENTIABLE], *links, (inputs, options, plan, dtype, sums, recipe, reduction))
 
 
-def _reduced(outputs: Sequence[Any], divisor: Divisor) -> tuple[Tensor, Tensor | None]:
-    return outputs[0] if divisor is None else outputs[0].sum() / divisor, outputs[1]
-
-
-def _kernel_reduced(outputs: Outputs, divisor: Divisor) -> tuple[Tensor, Tensor | None]:
-    """The same for the kernel's own results. torch's sum and division would cost more than a small kernel."""
-    out = outputs[0]
-    if type(divisor) is int and out.is_cpu:
-        return out.new_tensor(out.numpy().sum(dtype="float64") / divisor), None
-    return _reduced(outputs, divisor)
+def _reduced(outputs: Sequence[Any], inputs: Inputs, reduction: str, from_kernel: bool = False) -> Reduced:
+    out, weights = outputs[:2]
+    if inputs.target is None or reduction == "none":
+        return out, weights, None
+    if from_kernel and dispatch.on_cpu(out):  # torch's ops would cost more than a small kernel
+        loss = out.new_empty(())
+        return loss, None, native.reduce_losses(out, inputs.target, reduction == "mean", loss)
+    divisor = 1 if reduction == "sum" else torch.count_nonzero(inputs.target >= 0).clamp_min(1)
+    return out.sum() / divisor, None, divisor
 
 
 def _reference(
@@ -262,12 +261,13 @@ class Attend(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        inputs, options, plan, dtype, ctx.sums, recipe, ctx.divisor = arguments[-1]
+        inputs, options, plan, dtype, ctx.sums, recipe, reduction = arguments[-1]
         outputs = _forward(inputs, options, plan, dtype, _keeps_scores(options, plan))
         _save(ctx, inputs, options, plan, outputs[2], recipe)
         ctx.key_is_value = inputs.key is inputs.value
         # Here, because two more nodes in the graph would cost more than a small kernel.
-        return _kernel_reduced(outputs, ctx.divisor)
+        out, weights, ctx.divisor = _reduced(outputs, inputs, reduction, True)
+        return out, weights
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor | None, grad_weights: Tensor | None) -> tuple[Tensor | None, ...]:

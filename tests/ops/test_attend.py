@@ -253,3 +253,18 @@ def test_queries_that_cancel_their_keys(device):
         "v": torch.randn(32),
     }
     assert worst_error(Case(pf.additive_scores, arguments, lambda _: 1e-6 * 20), device)[0] <= 1
+
+
+@pytest.mark.parametrize("rows", [(), (0,), (7,), (5, 1), (3, 4, 6)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_the_mean_counts_the_targets_of_any_layout(rows, dtype, device):
+    query, key, v = (torch.randn(shape, device=device) for shape in ((*rows, 8), (*rows[:-1], 3, 8), (8,)))
+    target = torch.randint(-2, 3, (2, *rows[::-1]), dtype=dtype, device=device).permute(
+        *range(len(rows), -1, -1)
+    )[..., 0]
+    results = []
+    for reduction in ("mean", "none"):
+        loss = pf.pointer_cross_entropy(query, key, v.requires_grad_(), target, reduction=reduction)
+        loss = loss if reduction == "mean" else loss.sum() / max(int((target >= 0).sum()), 1)
+        results.append((loss, torch.autograd.grad(loss, v)))
+    torch.testing.assert_close(*results)
