@@ -261,7 +261,7 @@ def test_mistakes_are_named(call, message):
 
 @every_layer
 def test_padding_that_overflows_under_autocast(name):
-    layer, (queries, key, mask) = LAYERS[name](), problem(name, beams=12)
+    layer, (queries, key, mask) = LAYERS[name](), problem(name, beams=40)
     key = key.masked_fill(~mask[..., None], -1e9).requires_grad_()
     with torch.autocast("cpu", torch.float16):
         result = loop(step, name, layer, queries[:1], key, mask[:, None])[0][..., 0]

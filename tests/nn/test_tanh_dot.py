@@ -17,7 +17,7 @@ def by_definition(query, key, value, mask):
 @pytest.mark.parametrize("rubbish", [0.5, math.nan, math.inf, 3e38])
 @pytest.mark.parametrize("prepared", [False, True])
 @pytest.mark.parametrize("shared", [False, True], ids=["own values", "key is value"])
-@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 700, 67), (3, 5, 8), (8, 33, 20), (30, 9, 13)])
+@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 700, 67), (3, 5, 8), (32, 33, 20), (40, 9, 13)])
 def test_equals_the_definition_whatever_padding_holds(
     queries, keys, width, shared, prepared, rubbish, device, threads
 ):
@@ -61,7 +61,7 @@ def test_a_kept_product_that_overflows_is_not_masked():
     assert_close(value.grad.flatten(), torch.tensor([-1.0, 0.0]).softmax(0))
 
 
-@pytest.mark.parametrize("queries", [4, 12])
+@pytest.mark.parametrize("queries", [4, 40])
 def test_masks_may_outnumber_the_inputs_and_change_afterwards(queries):
     query, key = (torch.randn(1, rows, 8, requires_grad=True) for rows in (queries, 5))
     mask = (torch.rand(3, queries, 5) < 0.5) | (torch.arange(5) == 0)

@@ -20,7 +20,7 @@ from ptr_fast.ops import checks
 from ptr_fast.ops.attend import tanh_dot_attention
 from ptr_fast.ops.prepare_keys import PreparedKeys
 
-_FEW_QUERIES = 8  # for more, torch's matrix products beat the kernel
+_FEW_QUERIES = 32  # for more, torch's matrix products beat the kernel
 
 
 class TanhDotAttention(Layer):
