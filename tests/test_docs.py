@@ -83,7 +83,7 @@ def test_commands_parse(command):
         "hull" if word == "TASK" else "1" if word.isupper() else word
         for word in shlex.split(command, comments=True)
     ]
-    if any(word.startswith("--") for word in words):
+    if any(word.startswith("--") for word in words) and "--help" not in words:
         assert parse(words).run
     else:  # prose may name a command without its arguments
         with pytest.raises(SystemExit, match=r"^0$"):
