@@ -126,31 +126,57 @@ PTR_FAST_INLINE const float* view_row(float* spare, const Operand& from, int64_t
 // Whether rows that are `down` apart lie side by side in memory, rather than each one's units.
 PTR_FAST_INLINE bool is_transposed(int64_t down, int64_t across) { return down == 1 && across > 1; }
 
-// read_row for `rows` rows, which are `down` apart in the operand and `to_stride` apart in the copy.
-inline void read_table(float* to, int64_t to_stride, const Operand& from, int64_t offset, int64_t rows,
-                       int64_t down, int64_t units, int64_t across) {
-  constexpr int64_t kRun = 32;
-  static constexpr float kZeros[kRun] = {};
-  const int64_t in_fours = is_transposed(down, across) ? rows / 4 * 4 : 0;
-  for (int64_t first = 0; first < in_fours; first += kRun) {
-    const int64_t count = smaller(kRun, in_fours - first);
+constexpr int64_t kTransposedRun = 32;  // rows that are transposed together
+
+// Transposes `rows`, at least kLanes, that lie side by side. `widen` loads a vector of them as floats.
+template <class Element, class Widen>
+void read_transposed(float* to, int64_t to_stride, const Element* from, int64_t rows, int64_t units,
+                     int64_t across, Widen widen) {
+  constexpr int64_t kAhead = 16;  // the processor does not foresee such long strides
+  for (int64_t first = 0; first < rows; first += kTransposedRun) {
+    const int64_t end = smaller(first + kTransposedRun, rows);
     for (int64_t u = 0; u < padded(units); u += 4) {
-      float spare[4][kRun];
-      const float* columns[4];
-      for (int c = 0; c < 4; ++c)
-        columns[c] =
-            u + c < units ? view_row(spare[c], from, offset + first + (u + c) * across, 1, count) : kZeros;
-      for (int64_t r = 0; r < count; r += 4) {
-        Quad square[4];
-        for (int c = 0; c < 4; ++c) square[c] = load_as<Quad>(columns[c] + r);
-        transpose(square);
-        for (int k = 0; k < 4; ++k)
-          *reinterpret_cast<Quad*>(to + (first + r + k) * to_stride + u) = square[k];
+      for (int64_t later = u + kAhead; later < smaller(u + kAhead + 4, units); ++later) {
+        const Element* column = from + later * across;
+        for (int64_t r = first; r < end; r += 64 / sizeof(Element)) __builtin_prefetch(column + r);
+        __builtin_prefetch(column + end - 1);
+      }
+      for (int64_t next = first; next < end; next += kLanes) {
+        const int64_t r = smaller(next, rows - kLanes);  // the last vector overlaps the one before
+        Vec columns[4];
+        for (int c = 0; c < 4; ++c) columns[c] = u + c < units ? widen(from + (u + c) * across + r) : Vec{};
+        for (int lane = 0; lane < kLanes; lane += 4) {
+          Quad square[4];
+          for (int c = 0; c < 4; ++c) {
+            const Vec x = columns[c];
+            square[c] = Quad{x[lane], x[lane + 1], x[lane + 2], x[lane + 3]};
+          }
+          transpose(square);
+          for (int k = 0; k < 4; ++k)
+            *reinterpret_cast<Quad*>(to + (r + lane + k) * to_stride + u) = square[k];
+        }
       }
     }
   }
-  for (int64_t r = in_fours; r < rows; ++r)
-    read_row(to + r * to_stride, from, offset + r * down, across, units);
+}
+
+// read_row for `rows` rows, which are `down` apart in the operand and `to_stride` apart in the copy.
+inline void read_table(float* to, int64_t to_stride, const Operand& from, int64_t offset, int64_t rows,
+                       int64_t down, int64_t units, int64_t across) {
+  const auto halves = [&](auto format) {
+    read_transposed(to, to_stride, static_cast<const uint16_t*>(from.data) + offset, rows, units, across,
+                    [](const uint16_t* x) { return decltype(format)::to_float(load_as<Halves>(x)); });
+  };
+  if (!is_transposed(down, across) || rows < kLanes) {
+    for (int64_t r = 0; r < rows; ++r) read_row(to + r * to_stride, from, offset + r * down, across, units);
+  } else if (from.dtype == DType::kBFloat16) {
+    halves(BFloat16{});
+  } else if (from.dtype == DType::kFloat16) {
+    halves(Float16{});
+  } else {
+    read_transposed(to, to_stride, floats_at(from, offset), rows, units, across,
+                    [](const float* x) { return load(x); });
+  }
 }
 
 // A stride for a table that is walked down its columns; a power of two would crowd a few cache sets.

@@ -11,25 +11,51 @@ int rows_at_a_time(int64_t slots) {
   return static_cast<int>(larger<int64_t>(1, smaller<int64_t>(kLanes, 2048 / slots)));
 }
 
+// Reads masked rows in order. Those that lie side by side come several at once, to use up each cache line.
+class RowReader {
+ public:
+  RowReader(const SoftmaxParams& p, int64_t rows)
+      : p_(p),
+        last_(p.grid.rank - 1),
+        transposed_(last_ >= 0 && is_transposed(p.x.grid_stride[last_], p.x.slot_stride)),
+        stride_(table_stride(p.slots)),
+        unread_(rows),
+        table_(transposed_ ? smaller(rows, kTransposedRun) * stride_ : 0) {}
+
+  PTR_FAST_INLINE Vec next(float* logits, const RowCursor& cursor) {
+    const int64_t offset = cursor.offset(p_.x), mask_offset = cursor.offset(p_.mask);
+    if (!transposed_) return read_masked(logits, p_.x, offset, p_.mask, mask_offset, p_.slots);
+    if (used_ == held_) {
+      held_ = smaller(kTransposedRun, smaller(unread_, p_.grid.size[last_] - cursor.at().along[last_]));
+      unread_ -= held_, used_ = 0;
+      read_table(table_, stride_, p_.x, offset, held_, 1, p_.slots, p_.x.slot_stride);
+    }
+    const Operand table{table_, DType::kFloat32, {}, 1, 0};
+    return read_masked(logits, table, used_++ * stride_, p_.mask, mask_offset, p_.slots);
+  }
+
+ private:
+  const SoftmaxParams& p_;
+  const int last_;
+  const bool transposed_;
+  const int64_t stride_;
+  int64_t unread_, held_ = 0, used_ = 0;
+  Buffer<float> table_;
+};
+
 template <bool kLog>
 void softmax_rows(const SoftmaxParams& p, Range rows) {
   const int64_t slots = p.slots, width = padded(slots);
-  const int last = larger(p.grid.rank - 1, 0);
-  const bool transposed = p.grid.rank > 0 && is_transposed(p.x.grid_stride[last], p.x.slot_stride);
-  const int block = transposed ? smaller<int64_t>(kLanes, rows.end - rows.begin) : rows_at_a_time(slots);
+  const int block = rows_at_a_time(slots);
   Buffer<float> all_logits(block * width), all_terms(kLog ? 0 : block * width);
-  const Operand table{all_logits, DType::kFloat32, {}, 1, 0};
+  RowReader reader(p, rows.end - rows.begin);
   RowCursor cursor(p.grid, rows.begin);
   for (int64_t first = rows.begin; first < rows.end; first += block) {
     const int count = static_cast<int>(smaller<int64_t>(block, rows.end - first));
     float shift[kLanes], sum[kLanes] = {};
     int64_t out_offset[kLanes];
-    const bool together = transposed && cursor.at().along[last] + count <= p.grid.size[last];
-    if (together) read_table(all_logits, width, p.x, cursor.offset(p.x), count, 1, slots, p.x.slot_stride);
     for (int r = 0; r < count; ++r, cursor.advance()) {
-      shift[r] = shift_for(read_masked(all_logits + r * width, together ? table : p.x,
-                                       together ? r * width : cursor.offset(p.x), p.mask,
-                                       cursor.offset(p.mask), slots));
+      shift[r] = shift_for(reader.next(all_logits + r * width, cursor));
       out_offset[r] = cursor.offset(p.out);
     }
     for (int r = 0; r < count; ++r) {

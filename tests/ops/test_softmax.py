@@ -89,3 +89,12 @@ def test_many_rows_that_are_short_or_side_by_side(op, blank, dtype, slots, devic
             tolerance = 2e-5 if dtype == torch.float32 else 1e-2
             assert_close(ours.double(), exact, atol=tolerance, rtol=tolerance, equal_nan=True)
         assert keep is None or (outputs[0].masked_select(~keep) == blank).all()
+
+
+@both
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("rows", [3, 8, 17, 33, 83])
+def test_long_transposed_rows_give_the_bits_of_contiguous_ones(op, blank, dtype, rows, threads):
+    threads(2)
+    x, mask = torch.randn(3, 1001, rows).to(dtype).mT, torch.rand(3, rows, 1001) < 0.7
+    assert torch.equal(op(x, mask), op(x.contiguous(), mask))
