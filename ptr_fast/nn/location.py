@@ -16,6 +16,8 @@ _WORTH_RECOMPUTING = 1 << 14  # numbers a step; for fewer, the time matters more
 
 def filtered(filters: Any, history: Tensor, save_memory: bool = True) -> Any:
     """Runs a Conv1d over history [..., C, S], and gives features [..., S, F] for the ops."""
+    if history.shape[-1] == 0:  # which Conv1d refuses
+        return _convolved(filters, functional.pad(history, (0, 1)))[..., :0, :]
     features = _convolved(filters, history)
     if not (
         save_memory

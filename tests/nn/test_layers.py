@@ -137,6 +137,15 @@ def test_padding_may_hold_anything_and_rows_may_be_empty(name, prepared):
 
 
 @every_layer
+def test_no_keys_give_zeros(name):
+    layer, (queries, key, mask) = LAYERS[name](), problem(name)
+    results = loop(step, name, layer, queries.requires_grad_(), key[:, :0], mask[:, None, :0])
+    sum(result.sum() for result in results).backward()
+    assert results[0].shape[:2] == (B, T)
+    assert not any(tensor.any() for tensor in [*results, queries.grad])
+
+
+@every_layer
 def test_habits_of_torch_nn(name):
     layer, (queries, key, _) = LAYERS[name](dtype=torch.float64), problem(name)
     assert all(p.dtype == torch.float64 for p in layer.parameters())
