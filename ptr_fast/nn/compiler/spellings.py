@@ -40,6 +40,7 @@ _CHANGES_METADATA = _names(
 )
 _STALE = "ptr_fast: stale shape"
 _HOMES = (torch, functional, operator, torch.linalg, Tensor)
+_ATTRIBUTE_OPS = {"numpy_T": "T", "mT": "mT"}  # as torch 2.14 traces them
 
 
 def name_of(node: fx.Node) -> str:
@@ -51,6 +52,8 @@ def name_of(node: fx.Node) -> str:
     if node.target is getattr:
         return str(node.args[1])
     name = getattr(node.target, "__name__", "").removeprefix("linalg_")
+    if name in _ATTRIBUTE_OPS and node.target is getattr(torch.ops.aten, name):
+        return _ATTRIBUTE_OPS[name]
     return name if any(getattr(home, name, None) is node.target for home in _HOMES) else ""
 
 
