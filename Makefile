@@ -42,7 +42,7 @@ test-oldest:
 # The libraries that `fuse` is tested against. Most pin versions that clash, so they come without their dependencies.
 # torchaudio's binaries need the CUDA build of torch; its models are Python, and it imports without them.
 $(VENV)/hosts: $(VENV)/installed tests/nn/hosts.txt tests/nn/host-dependencies.txt
-	$(BIN)/pip install -q -c constraints-dev.txt -r tests/nn/host-dependencies.txt
+	$(BIN)/pip install -q -c $(CONSTRAINTS) -r tests/nn/host-dependencies.txt
 	$(BIN)/pip install -q --no-deps -r tests/nn/hosts.txt
 	$(BIN)/python -c 'import torchaudio' 2>/dev/null || rm $(VENV)/lib/*/site-packages/torchaudio/lib/*.so
 	$(BIN)/python -c 'import joeynmt.decoders, rl4co.models, speechbrain.lobes.models.Tacotron2'
@@ -59,7 +59,7 @@ demo: build
 
 # After the hosts, as OR-Tools takes fewer versions of protobuf than they do.
 $(VENV)/peers: $(VENV)/hosts
-	PTR_FAST_BUILT_BY_MAKE=1 $(BIN)/pip install -q -c constraints-dev.txt -e '.[tsp-peers]'
+	PTR_FAST_BUILT_BY_MAKE=1 $(BIN)/pip install -q -c $(CONSTRAINTS) -e '.[tsp-peers]'
 	touch $@
 
 bench: build $(VENV)/hosts $(VENV)/peers
